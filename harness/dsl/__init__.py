@@ -1,0 +1,1 @@
+"""From YAML to a typed plan. Nothing here needs Django, a database or a secret."""

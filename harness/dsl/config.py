@@ -1,0 +1,242 @@
+"""The keys of each config file. These models also give the JSON Schemas that editors use."""
+
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+
+from harness.dsl import durations
+
+NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_-]{0,63}$"
+Name = Annotated[str, Field(pattern=NAME_PATTERN)]
+Duration = Annotated[
+    float,
+    BeforeValidator(durations.seconds),
+    WithJsonSchema({"type": "string", "pattern": durations.PATTERN}),
+]
+Condition = Annotated[Any, WithJsonSchema({"type": ["string", "boolean"]})]
+SchemaSource = Annotated[Any, Field(description="Shorthand, or JSON Schema Draft-07.")]
+Amount = Annotated[Decimal, Field(ge=0, strict=False)]
+Note = Annotated[str, Field(strict=False, coerce_numbers_to_str=True)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        strict=True,
+        frozen=True,
+        defer_build=True,
+    )
+
+
+class Model(Section):
+    protocol: Literal["openai-chat"]
+    base_url: str = Field(description="Up to, and without, /chat/completions.")
+    model: str = Field(description="The provider's name for the model.")
+    api_key: str | None = Field(
+        default=None, description='A reference, such as "{{secret.LLM_KEY}}".'
+    )
+    headers: dict[str, str] = {}
+    trusted: bool = Field(default=False, description="May it see personal data unmasked?")
+    timeout: Duration = Field(default=120, description="For one attempt.")
+
+
+class Egress(Section):
+    allow: list[str] = Field(
+        default=[], description="Private hosts that run data or a redirect may name."
+    )
+    plain_http: list[str] = Field(default=[], description="Hosts that may be reached without TLS.")
+
+
+class Project(Section):
+    """bizbuddy.yaml"""
+
+    version: Any = None
+    models: dict[str, Model] = {}
+    roles: dict[str, list[str]] = Field(
+        default={}, description="Each business group's permissions."
+    )
+    egress: Egress = Field(default_factory=Egress)
+
+
+class Approval(Section):
+    approvers: list[str] = Field(
+        default=[], description="Groups that decide. Default: any approver."
+    )
+    when: Condition = Field(
+        default=None, description="Ask only if this holds. Default: every time."
+    )
+    title: str | None = Field(default=None, description="The question, in business words.")
+    show: dict[str, Any] = Field(default={}, description="Facts for the approver, by caption.")
+    amount: Any = Field(
+        default=None, description="What totals add up. Default: the input's amount."
+    )
+    expires: Duration = 72 * 3600
+
+
+class Pool(Section):
+    size: int = Field(default=100, ge=1, le=10_000, description="Calls at once, in each process.")
+    wait: Duration = Field(
+        default=10, description="How long a call may wait for a free connection."
+    )
+
+
+class Http(Section):
+    method: Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"] = "GET"
+    url: str
+    headers: dict[str, Any] = {}
+    query: dict[str, Any] = {}
+    json_: Any = Field(default=None, alias="json")
+    form: dict[str, Any] | None = None
+    body: str | None = None
+    not_found: list[int] = Field(default=[], description="Statuses that give a null output.")
+    connect_timeout: Duration = 5
+    pool: Pool = Field(default_factory=Pool)
+
+
+class Tool(Section):
+    name: Name
+    description: str = ""
+    category: Note = ""
+    auth_level: Literal["READ_ONLY", "WRITE", "WRITE_WITH_APPROVAL"]
+    sensitivity: Literal["PUBLIC", "PII", "PCI"]
+    personal: list[str] = Field(
+        default=[], description="The output's fields that hold personal data."
+    )
+    subject: str | None = Field(
+        default=None, description="The output's field that says whose it is."
+    )
+    owner: Note = ""
+    ticket: Note = ""
+    use_case: str = ""
+    permissions: list[str] = Field(default=[], description="The caller needs all of them.")
+    idempotent: bool = Field(default=False, description="Does the system honour Idempotency-Key?")
+    idempotency_key: str | None = None
+    idempotency_window: Duration = 24 * 3600
+    timeout: Duration = Field(default=30, description="For one attempt.")
+    input_schema: SchemaSource = None
+    output_schema: SchemaSource = None
+    approval: Approval | None = None
+    http: Http
+
+
+class Retry(Section):
+    attempts: int = Field(default=4, ge=1, le=100, description="The first attempt and its retries.")
+
+
+class ToolUse(Section):
+    tool: str
+    input: Any = None
+
+
+class Step(Section):
+    id: Annotated[str, Field(pattern=r"^[^\W\d][\w-]{0,63}$")]
+    description: str = ""
+    when: Condition = None
+    needs: list[str] = []
+    timeout: Duration | None = Field(default=None, description="For all the attempts together.")
+    retry: Retry = Field(default_factory=Retry)
+    approval: Approval | None = Field(
+        default=None, description="Adds a question; never removes one."
+    )
+    for_each: Any = Field(default=None, description="A list. The step runs for each `item`.")
+    concurrency: int | None = Field(default=None, ge=1, le=1000)
+    on_item_error: Literal["fail", "continue"] = "fail"
+    fallback: ToolUse | None = Field(
+        default=None, description="The tool that answers in an outage."
+    )
+    static_fallback: Any = Field(default=None, description="The output when nothing else answers.")
+    compensate: ToolUse | None = Field(
+        default=None, description="Undoes the write if the run fails."
+    )
+
+
+class ToolCall(Step):
+    type: Literal["tool_call"]
+    tool: str
+    input: Any = None
+
+
+class LlmCall(Step):
+    type: Literal["llm_call"]
+    model: str
+    system_prompt: str | None = None
+    user_prompt: str
+    output_schema: SchemaSource = None
+    temperature: Amount | None = None
+    max_tokens: int | None = Field(default=None, ge=1)
+
+
+class Ask(Step, Approval):
+    type: Literal["approval"]
+
+
+class Wait(Step):
+    type: Literal["wait"]
+    duration: Any
+
+
+class Set(Step):
+    type: Literal["set"]
+    output: Any
+
+
+class Stop(Step):
+    type: Literal["stop"]
+    output: Any = None
+
+
+STEPS: dict[str, type[Step]] = {
+    "tool_call": ToolCall,
+    "llm_call": LlmCall,
+    "approval": Ask,
+    "wait": Wait,
+    "set": Set,
+    "stop": Stop,
+}
+AnyStep = Annotated[ToolCall | LlmCall | Ask | Wait | Set | Stop, Field(discriminator="type")]
+
+
+class Sla(Section):
+    p95: Duration
+
+
+class Agent(Section):
+    name: Name
+    description: str = ""
+    input_schema: SchemaSource = None
+    personal: list[str] = Field(
+        default=[], description="The input's fields that hold personal data."
+    )
+    permissions: list[str] = Field(default=[], description="Needed to invoke the agent.")
+    one_at_a_time: Any = Field(default=None, description="Runs with the same value take turns.")
+    output: Any = None
+    entrypoint: str | None = Field(default=None, description="The step whose output is the answer.")
+    pii: dict[str, Literal["mask", "hash", "keep"]] = {}
+    timeout: Duration | None = Field(
+        default=None, description="Waiting for a person is not counted."
+    )
+    sla: Sla | None = None
+    static_fallback: Any = Field(
+        default=None, description="The output of a run that an outage failed."
+    )
+
+
+class ToolFile(Section):
+    """tools/NAME.yaml"""
+
+    version: Any = None
+    tool: Tool
+
+
+class AgentFile(Section):
+    """agents/NAME.yaml"""
+
+    version: Any = None
+    agent: Agent
+    steps: list[AnyStep]
+    on_failure: list[AnyStep] = []
+    on_success: list[AnyStep] = []
+
+
+FILES: dict[str, type[Section]] = {"bizbuddy": Project, "agent": AgentFile, "tool": ToolFile}

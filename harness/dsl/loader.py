@@ -1,0 +1,195 @@
+"""YAML 1.2 (core schema) to JSON values, keeping the position of every key and value.
+
+PyYAML's own constructor reads YAML 1.1, takes repeated keys and expands aliases without limit,
+so only its parser is used and the values are built here.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from harness import values
+from harness.dsl.problems import Document, Path, Position
+from harness.values import Json
+
+MAX_BYTES = 1024 * 1024
+MAX_VALUES = 100_000
+
+EMPTY = "the file is empty"
+QUOTE_TEMPLATES = 'put the template in quotes, as in "{{input.name}}"'
+
+_TAG = "tag:yaml.org,2002:"
+_CORE: dict[str, re.Pattern[str]] = {
+    "null": re.compile(r"~|null|Null|NULL|"),
+    "bool": re.compile(r"true|True|TRUE|false|False|FALSE"),
+    "int": re.compile(r"[-+]?[0-9]+|0o[0-7]+|0x[0-9a-fA-F]+"),
+    "float": re.compile(
+        r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)"
+    ),
+    "str": re.compile(r".*", re.DOTALL),
+}
+
+
+class _Unreadable(Exception):
+    def __init__(self, position: Position, message: str) -> None:
+        self.position, self.message = position, message
+
+
+def load(file: str, data: bytes) -> Document:
+    """Never raises: a file that can't be read has problems, and None as its value."""
+    document = Document(file, "")
+    try:
+        document.text = _decode(data)
+        document.value = _Builder(document).build()
+    except _Unreadable as error:
+        document.report(error.position, error.message)
+    except yaml.MarkedYAMLError as error:
+        _report_syntax(document, error)
+    except yaml.reader.ReaderError as error:
+        before = document.text.encode()[: error.position]
+        document.report(_position_after(before), "a control character can't be part of YAML")
+    return document
+
+
+def _decode(data: bytes) -> str:
+    if len(data) > MAX_BYTES:
+        raise _Unreadable((0, 0), f"the file is larger than the limit of {MAX_BYTES:,} bytes")
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        position = _position_after(data[: error.start])
+        raise _Unreadable(position, "the file is not UTF-8; save it as UTF-8") from None
+
+
+def _position_after(before: bytes) -> Position:
+    return before.count(b"\n"), len(before.rpartition(b"\n")[2].decode(errors="replace"))
+
+
+def _report_syntax(document: Document, error: yaml.MarkedYAMLError) -> None:
+    mark = error.problem_mark
+    position = (mark.line, mark.column) if mark else (0, 0)
+    line = "".join(document.text.split("\n")[position[0] : position[0] + 1])
+    message = f"this is not valid YAML: {error.problem}"
+    if "\t" in line[: position[1] + 1]:
+        message += "; indent with spaces, not tabs"
+    elif re.search(r"""[:-] [^"']*\{\{""", line):
+        message += f"; {QUOTE_TEMPLATES}"
+    elif re.search(r"[\]}]\?", line):
+        message += "; to make a list or an object optional, put the ? on its name: tags?: [string]"
+    elif error.context and error.context_mark:
+        message += f" ({error.context}, from line {error.context_mark.line + 1})"
+    document.report(position, message)
+
+
+def _position(event: Any) -> Position:
+    return event.start_mark.line, event.start_mark.column
+
+
+class _Builder:
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.events: Iterator[yaml.Event] = yaml.parse(document.text, Loader=yaml.CSafeLoader)
+        self.anchors: dict[str, tuple[Json, int, int]] = {}  # value, its size, its depth
+        self.size = 0
+        self.deepest = 0
+
+    def build(self) -> Json:
+        found = None
+        for event in self.events:
+            if isinstance(event, yaml.NodeEvent):
+                value = self.node(event, ())
+                if found is not None and value is not None:
+                    raise _Unreadable(_position(event), "a file holds one YAML document, not two")
+                found = found if value is None else value
+        if found is None:
+            raise _Unreadable((0, 0), EMPTY)
+        return found
+
+    def node(self, event: Any, path: Path) -> Json:
+        position = _position(event)
+        self.document.values.setdefault(path, position)
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self.anchors:
+                raise _Unreadable(position, f"no finished anchor is named '{event.anchor}'")
+            value, size, depth = self.anchors[event.anchor]
+            self.count(size, len(path) + depth, position)
+            return value
+        size_before, deepest_before, self.deepest = self.size, self.deepest, 0
+        # Long text counts for more, or a few aliases of it would make a huge value.
+        self.count(1 + len(getattr(event, "value", "")) // 100, len(path), position)
+        if isinstance(event, yaml.ScalarEvent):
+            value = self.scalar(event)
+        elif event.tag not in (None, "!", f"{_TAG}seq", f"{_TAG}map"):
+            raise _Unreadable(position, f"the tag {event.tag} is not supported")
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self.node(child, (*path, i)) for i, child in enumerate(self.children())]
+        else:
+            value = self.mapping(path)
+        if event.anchor:
+            self.anchors[event.anchor] = value, self.size - size_before, self.deepest - len(path)
+        self.deepest = max(self.deepest, deepest_before)
+        return value
+
+    def count(self, size: int, depth: int, position: Position) -> None:
+        self.size += size
+        self.deepest = max(self.deepest, depth)
+        if self.size > MAX_VALUES:
+            raise _Unreadable(position, f"the file expands past the limit of {MAX_VALUES:,} values")
+        if depth > values.MAX_DEPTH:
+            raise _Unreadable(
+                position, f"nested deeper than the limit of {values.MAX_DEPTH} levels"
+            )
+
+    def children(self) -> Iterator[yaml.Event]:
+        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
+            yield event
+
+    def mapping(self, path: Path) -> Json:
+        own: dict[str, Json] = {}
+        merged: dict[str, Json] = {}
+        for key in self.children():
+            if not isinstance(key, yaml.ScalarEvent):
+                # `{{ x }}` reads as a mapping whose key is a mapping.
+                raise _Unreadable(self.document.values[path], QUOTE_TEMPLATES)
+            below = (*path, key.value)
+            value = self.node(next(self.events), below)
+            if key.value == "<<" and not key.style:
+                for source in value if isinstance(value, list) else [value]:
+                    if not isinstance(source, dict):
+                        raise _Unreadable(_position(key), "only mappings can be merged with <<")
+                    merged = source | merged
+            elif key.value in own:
+                first = self.document.keys[below][0] + 1
+                self.document.report(
+                    _position(key), f"'{key.value}' is repeated (first on line {first}); remove one"
+                )
+            else:
+                own[key.value] = value
+                self.document.keys[below] = _position(key)
+        return merged | own
+
+    def scalar(self, event: yaml.ScalarEvent) -> Json:
+        text = event.value
+        if event.tag == "!" or (event.tag is None and event.style):
+            return text
+        kinds = [event.tag.removeprefix(_TAG)] if event.tag else _CORE
+        kind = next((k for k in kinds if k in _CORE and _CORE[k].fullmatch(text)), None)
+        try:
+            match kind:
+                case "null":
+                    return None
+                case "bool":
+                    return text.lower() == "true"
+                case "int":
+                    return int(text, 0) if text[:2] in ("0o", "0x") else int(values.number(text))
+                case "float":
+                    return values.number(text)
+                case "str":
+                    return text
+        except ValueError as error:
+            raise _Unreadable(
+                _position(event), f"{error}; put it in quotes if it is text"
+            ) from None
+        raise _Unreadable(_position(event), f"{text[:40]!r} can't be read with the tag {event.tag}")

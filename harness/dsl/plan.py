@@ -1,0 +1,153 @@
+"""What the compiler makes and the engine runs. Nothing in a plan changes after it is built."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from harness.dsl import config
+from harness.dsl.config import Egress
+from harness.dsl.expressions import Scope
+from harness.dsl.schemas import Schema
+from harness.dsl.templates import Piece, Template
+from harness.dsl.types import Type
+from harness.values import Json, Mark
+
+Condition: TypeAlias = Callable[[Scope], bool]
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    approvers: tuple[str, ...]
+    when: Condition | None
+    title: Template | None
+    show: Template
+    amount: Template | None
+    expires: float
+
+
+@dataclass(frozen=True, slots=True)
+class HttpRequest:
+    config: config.Http
+    url: tuple[str | Piece, ...]
+    headers: Template
+    query: Template
+    json: Template | None
+    form: Template | None
+    body: tuple[str | Piece, ...] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    name: str
+    config: config.Tool
+    file: str
+    writes: bool
+    permissions: frozenset[str]
+    input: Schema
+    output: Schema
+    output_type: Type  # the schema's type, with its personal labels
+    marks: tuple[Mark, ...]
+    key: Template | None
+    question: Question | None
+    request: HttpRequest
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    name: str
+    config: config.Model
+    connection: Template  # renders to {base_url, model, api_key, headers}
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    tool: Tool
+    input: Template
+
+
+@dataclass(frozen=True, slots=True)
+class LlmCall:
+    model: Model
+    system_prompt: Template | None
+    user_prompt: Template
+    schema: Schema | None
+    options: Mapping[str, Json]
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    question: Question
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    duration: Template
+
+
+@dataclass(frozen=True, slots=True)
+class Set:
+    output: Template
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    output: Template
+
+
+Action: TypeAlias = ToolCall | LlmCall | Ask | Wait | Set | Stop
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    id: str
+    type: str
+    description: str
+    action: Action
+    output_type: Type
+    when: Condition | None
+    skipped_with: frozenset[str]  # it is skipped if any of these has no output
+    for_each: Template | None
+    concurrency: int
+    keep_going: bool
+    attempts: int
+    timeout: float | None
+    question: Question | None
+    fallback: ToolCall | None
+    static_fallback: Template | None
+    compensate: ToolCall | None
+
+    @property
+    def writes(self) -> bool:
+        return isinstance(self.action, ToolCall) and self.action.tool.writes
+
+
+@dataclass(frozen=True, slots=True)
+class Graph:
+    """One list of steps, in an order that they can run in."""
+
+    steps: Mapping[str, Step]
+    waits_for: Mapping[str, tuple[str, ...]]
+    releases: Mapping[str, tuple[str, ...]]
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    name: str
+    config: config.Agent
+    input: Schema
+    input_marks: tuple[Mark, ...]
+    permissions: frozenset[str]
+    turn: Template | None
+    output: Template
+    static_fallback: Template | None
+    main: Graph
+    on_failure: Graph
+    on_success: Graph
+    steps: Mapping[str, Step]  # of all three
+    tools: Mapping[str, Tool]
+    models: Mapping[str, Model]
+    grants: Mapping[str, frozenset[str]]  # for each permission that it needs, who holds it
+    egress: Egress
+    files: Mapping[str, str]  # the text that it was compiled from, by path
+    settings: Json  # the parts of bizbuddy.yaml that bear on it
+    digest: str  # of its meaning: comments and layout don't change it

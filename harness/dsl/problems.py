@@ -1,0 +1,78 @@
+"""Compile errors, and the places in a file that they point at."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import TypeAlias
+
+from harness.values import Json
+
+Path: TypeAlias = tuple[str | int, ...]
+Position: TypeAlias = tuple[int, int]  # line and column, from zero
+
+
+@dataclass(frozen=True, order=True)
+class Problem:
+    file: str
+    line: int
+    column: int
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}: {self.message}"
+
+
+@dataclass
+class Document:
+    file: str
+    text: str
+    value: Json = None
+    values: dict[Path, Position] = field(default_factory=dict)
+    keys: dict[Path, Position] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+
+    def report(self, position: Position, message: str) -> None:
+        self.problems.append(Problem(self.file, position[0] + 1, position[1] + 1, message))
+
+
+@dataclass(frozen=True)
+class Place:
+    """A path in a document. `place / "input"` goes one level down."""
+
+    document: Document
+    path: Path = ()
+
+    def __truediv__(self, part: str | int) -> "Place":
+        return Place(self.document, (*self.path, part))
+
+    def error(self, message: str) -> None:
+        self.document.report(self._position(), message)
+
+    def key_error(self, message: str) -> None:
+        self.document.report(self.document.keys.get(self.path) or self._position(), message)
+
+    def error_within(self, snippet: str, offset: int, message: str) -> None:
+        """Point `offset` characters into `snippet`, which is part of this place's text."""
+        line, column = self._position()
+        lines = self.document.text.split("\n")
+        first = snippet.partition("\n")[0]
+        for number in range(line, len(lines)):
+            found = lines[number].find(first, column if number == line else 0)
+            if found >= 0:
+                line, column = number, found + min(offset, len(first))
+                break
+        self.document.report((line, column), message)
+
+    def _position(self) -> Position:
+        for length in range(len(self.path), -1, -1):
+            if position := self.document.values.get(self.path[:length]):
+                return position
+        return 0, 0
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The tail of a message about an unknown name: the likeliest fix, or a short list."""
+    by_lower = {name.lower(): name for name in known}
+    if close := get_close_matches(word.lower(), by_lower, n=1):
+        return f"; did you mean '{by_lower[close[0]]}'?"
+    return f"; expected one of: {', '.join(by_lower.values())}" if 0 < len(by_lower) <= 10 else ""

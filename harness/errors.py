@@ -1,0 +1,93 @@
+"""Every error that the harness raises, grouped by what the caller can do next.
+
+BizBuddyError
+  SetupError         fix the installation: a key, a setting, the database
+  Refusal            nothing was done; change the request
+    Invalid            the request is malformed, and names the field
+    Denied             this principal may not do that
+    NotFound           no such thing, or not one that this principal can see
+    Conflict           it doesn't fit the present state
+    Unavailable        try again shortly
+  Failure            a step failed; its type decides retries and fallbacks
+  LostRun            another worker owns the run now; stop at once
+"""
+
+from enum import StrEnum
+
+
+class BizBuddyError(Exception):
+    pass
+
+
+class SetupError(BizBuddyError):
+    pass
+
+
+class Refusal(BizBuddyError):
+    pass
+
+
+class Invalid(Refusal):
+    def __init__(self, message: str, field: str = "") -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class Denied(Refusal):
+    pass
+
+
+class NotFound(Refusal):
+    pass
+
+
+class Conflict(Refusal):
+    pass
+
+
+class Unavailable(Refusal):
+    pass
+
+
+class ErrorType(StrEnum):
+    TIMEOUT = "TIMEOUT"
+    NETWORK = "NETWORK"
+    AUTH_FAILED = "AUTH_FAILED"
+    CLIENT_ERROR = "CLIENT_ERROR"
+    SERVER_ERROR = "SERVER_ERROR"
+    RATE_LIMITED = "RATE_LIMITED"
+    VALIDATION_ERROR = "VALIDATION_ERROR"
+    PERMISSION_DENIED = "PERMISSION_DENIED"
+    CIRCUIT_OPEN = "CIRCUIT_OPEN"
+    REJECTED = "REJECTED"
+    EXPIRED = "EXPIRED"
+    CANCELLED = "CANCELLED"
+    INTERNAL = "INTERNAL"
+
+
+RETRYABLE = frozenset(
+    {ErrorType.TIMEOUT, ErrorType.NETWORK, ErrorType.SERVER_ERROR, ErrorType.RATE_LIMITED}
+)
+OUTAGES = RETRYABLE | {ErrorType.CIRCUIT_OPEN}
+
+
+class Failure(BizBuddyError):
+    """`maybe_done` says that the other system may have acted, which puts a write in doubt."""
+
+    def __init__(
+        self,
+        type: ErrorType,
+        message: str,
+        *,
+        maybe_done: bool = False,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.type = type
+        self.message = message
+        self.maybe_done = maybe_done
+        self.retry_after = retry_after
+
+
+class LostRun(BizBuddyError):
+    pass

@@ -1,0 +1,101 @@
+"""JSON values with exact decimals: the one way that data is read, written and shown as text."""
+
+import re
+from collections.abc import Callable
+from decimal import Decimal, InvalidOperation
+from typing import Any, TypeAlias
+
+import msgspec
+
+Json: TypeAlias = Any
+Mark: TypeAlias = tuple[tuple[str, ...], str]
+"""Where personal data lies in a value, and its kind. The path passes through lists."""
+
+MAX_DEPTH = 64
+MAX_EXPONENT = 400
+
+_ESCAPE = re.compile(
+    rb"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(?P<lone>\\u[dD][89a-fA-F][0-9a-fA-F]{2})"
+)
+
+
+def number(text: str) -> Decimal:
+    """Numbers are written out in plain notation, so `1e999999999` would be a gigabyte."""
+    try:
+        value = Decimal(text)
+    except InvalidOperation:
+        raise ValueError(f"{text[:40]!r} is not a number") from None
+    if not value.is_finite() or abs(value.adjusted()) > MAX_EXPONENT:
+        raise ValueError(f"{text[:40]} is outside the limit of 1e±{MAX_EXPONENT}")
+    return value
+
+
+_encoder = msgspec.json.Encoder(decimal_format=lambda value: msgspec.Raw(f"{value:f}".encode()))
+_outside_decoder = msgspec.json.Decoder(float_hook=number)
+
+encode: Callable[[Json], bytes] = _encoder.encode
+decode: Callable[[bytes | str], Json] = msgspec.json.Decoder(float_hook=Decimal).decode
+
+
+def parse(data: bytes) -> Json:
+    """Read JSON that came from outside, within the limits. Raises ValueError with the cause."""
+    if b"\\ud" in data or b"\\uD" in data:
+        # Half an emoji, as left by a system that cuts text by UTF-16 units, has no UTF-8 form.
+        data = _ESCAPE.sub(lambda found: rb"\ufffd" if found["lone"] else found[0], data)
+    too_deep = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
+    try:
+        value = _outside_decoder.decode(data.removeprefix(b"\xef\xbb\xbf"))
+    except RecursionError:
+        raise ValueError(too_deep) from None
+    except msgspec.MsgspecError as error:
+        raise ValueError(str(error)) from None
+    if data.count(b"{") + data.count(b"[") > MAX_DEPTH and _deeper_than(MAX_DEPTH, value):
+        raise ValueError(too_deep)
+    return value
+
+
+def _deeper_than(limit: int, value: Json) -> bool:
+    level = [value]
+    for _ in range(limit):
+        level = [
+            child
+            for parent in level
+            if isinstance(parent, dict | list)
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+    return bool(level)
+
+
+def as_text(value: Json) -> str:
+    """How a value reads inside text: itself if text, nothing if null, otherwise its JSON."""
+    if isinstance(value, str):
+        return value
+    return "" if value is None else encode(value).decode()
+
+
+def pretty(value: Json) -> str:
+    return msgspec.json.format(encode(value), indent=2).decode()
+
+
+def canonical(value: Json) -> bytes:
+    """The same bytes for the same value, whatever the order of its keys."""
+    return encode(_sorted(value))
+
+
+def _sorted(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {key: _sorted(value[key]) for key in sorted(value)}
+    return [_sorted(item) for item in value] if isinstance(value, list) else value
+
+
+def map_leaves(value: Json, change: Callable[[Json], Json], *, keys: bool = False) -> Json:
+    """A copy of `value` with `change` applied to everything that isn't a list or an object."""
+    if isinstance(value, dict):
+        return {
+            change(key) if keys else key: map_leaves(child, change, keys=keys)
+            for key, child in value.items()
+        }
+    if isinstance(value, list):
+        return [map_leaves(child, change, keys=keys) for child in value]
+    return change(value)
