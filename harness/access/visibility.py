@@ -1,0 +1,61 @@
+"""The rows that a principal can see. Every read of a run or an approval starts here."""
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+
+from harness import conf
+from harness.access.principals import May, Principal
+from harness.errors import NotFound
+from harness.models import Approval, Run, ids
+
+
+def _own_tenant(viewer: Principal) -> Q:
+    return Q(tenant=viewer.tenant) if viewer.tenant else Q()
+
+
+def _addressed_to(viewer: Principal) -> Q:
+    addressed = Q(pk__in=[])
+    for group in viewer.groups:
+        # A pattern, because SQLite's LIKE would let "Finance" pass for "finance".
+        addressed |= Q(groups__regex=rf"\|{group.replace('.', '[.]')}\|")
+    return addressed
+
+
+def _asked_by(viewer: Principal) -> Q:
+    names = {viewer.name.lower(), viewer.email.lower()} - {""}
+    return Q(principal=viewer.name) | Q(requested_by__in=names)
+
+
+def runs(viewer: Principal) -> QuerySet[Run]:
+    """An approver sees the runs that asked them something, and so what came of their answer."""
+    found = Run.objects.filter(_own_tenant(viewer))
+    if viewer.may(May.READ):
+        return found
+    asked = Approval.objects.filter(_addressed_to(viewer), run=OuterRef("pk"))
+    return found.filter(Q(principal=viewer.name) | Exists(asked))
+
+
+def approvals(viewer: Principal) -> QuerySet[Approval]:
+    found = Approval.objects.filter(_own_tenant(viewer))
+    if viewer.may(May.READ):
+        return found
+    return found.filter(_addressed_to(viewer) | _asked_by(viewer))
+
+
+def decidable(viewer: Principal) -> QuerySet[Approval]:
+    found = Approval.objects.filter(_own_tenant(viewer), _addressed_to(viewer))
+    return found if conf.current().solo else found.exclude(_asked_by(viewer))
+
+
+def run(viewer: Principal, run_id: str) -> Run:
+    found = runs(viewer).filter(pk=ids.checked(run_id, "run")).first()
+    if found is None:
+        raise NotFound("There is no such run.")
+    return found
+
+
+def approval(viewer: Principal, approval_id: str) -> Approval:
+    wanted = ids.checked(approval_id, "approval")
+    found = approvals(viewer).select_related("run").filter(pk=wanted).first()
+    if found is None:
+        raise NotFound("There is no such approval.")
+    return found

@@ -1,0 +1,12 @@
+from django.apps import AppConfig
+from django.db.backends.signals import connection_created
+
+
+class HarnessConfig(AppConfig):
+    name = "harness"
+    default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        from harness.models.connections import wait_for_sqlite_cooperatively
+
+        connection_created.connect(wait_for_sqlite_cooperatively)

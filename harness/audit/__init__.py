@@ -1,0 +1,1 @@
+"""Masked reads of what is stored. Every stored value leaves the harness through here."""

@@ -1,0 +1,51 @@
+"""What an approval asks, masked, as the inbox and the API show it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from decimal import Decimal
+
+from harness import values
+from harness.dsl.operators import EXACT
+from harness.journal import reader
+from harness.models import Approval
+from harness.values import Json
+
+
+@dataclass(slots=True)
+class Summary:
+    approval: Approval
+    title: str
+    show: dict[str, Json]
+    input: Json
+    amount: Decimal | None
+    currency: str
+    comment: str
+
+    @property
+    def approvers(self) -> list[str]:
+        return self.approval.groups.strip("|").split("|")
+
+
+def of(approval: Approval) -> Summary:
+    cipher = reader.cipher_of(approval.run)
+    asked = values.decode(cipher.open(bytes(approval.summary), approval.pk))
+    comment = approval.comment and cipher.open(bytes(approval.comment), f"{approval.pk} comment")
+    amount = asked["amount"]
+    return Summary(
+        approval,
+        asked["title"],
+        asked["show"],
+        asked["input"],
+        Decimal(amount) if isinstance(amount, int | Decimal) else None,
+        asked["currency"],
+        values.decode(comment) if comment else "",
+    )
+
+
+def totals(summaries: Iterable[Summary]) -> dict[str, Decimal]:
+    """By currency, because dollars and yuan don't add up."""
+    found: dict[str, Decimal] = {}
+    for summary in summaries:
+        if summary.amount is not None:
+            found[summary.currency] = EXACT.add(found.get(summary.currency, 0), summary.amount)
+    return found

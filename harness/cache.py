@@ -1,0 +1,39 @@
+"""A per-process cache for mutable controls. Age is checked at use and never exceeds a second."""
+
+import threading
+import time
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+MAX_AGE = 0.9
+MAX_ENTRIES = 10_000
+_all: list["Fresh[Any, Any]"] = []
+
+
+class Fresh(Generic[K, V]):
+    def __init__(self, load: Callable[[K], V]) -> None:
+        self._load = load
+        self._entries: dict[K, tuple[float, V]] = {}
+        self._loading = threading.Lock()
+        _all.append(self)
+
+    def __call__(self, key: K) -> V:
+        entry = self._entries.get(key)
+        if entry is None or entry[0] < time.monotonic():
+            with self._loading:  # one query, however many callers find it stale together
+                entry = self._entries.get(key)
+                if entry is None or entry[0] < time.monotonic():
+                    entries = self._entries
+                    if len(entries) > MAX_ENTRIES:
+                        entries.clear()
+                    entry = entries[key] = time.monotonic() + MAX_AGE, self._load(key)
+        return entry[1]
+
+
+def forget_all() -> None:
+    """Whoever changes a control sees the change at once; other processes within a second."""
+    for cache in _all:
+        cache._entries = {}

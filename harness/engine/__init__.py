@@ -1,0 +1,1 @@
+"""Accept, advance, wait, compensate and recover runs."""

@@ -1,0 +1,167 @@
+"""Accept a request as a run, and wait for it on the caller's behalf."""
+
+import secrets
+from dataclasses import dataclass
+
+from harness import values
+from harness.access import visibility
+from harness.access.principals import May, Principal
+from harness.calls.context import Context
+from harness.engine import channel, doorbell, outcomes, turns, worker
+from harness.engine.outcomes import Outcome
+from harness.errors import Denied, Failure, Invalid, Refusal
+from harness.journal import events
+from harness.journal.events import Entry, Kind
+from harness.journal.journal import Duplicate, Journal, new_key
+from harness.journal.writes import Identity, Projection
+from harness.models import Run, connections, ids
+from harness.models.runs import Mode
+from harness.net.keys import keyring
+from harness.privacy.known import marked
+from harness.threads import now_ms
+from harness.tools import door
+from harness.values import Json
+from harness.versions import routing
+from harness.versions.plans import Compiled
+
+
+@dataclass(slots=True)
+class Request:
+    input: Json
+    idempotency_key: str | None = None
+    subject: str | None = None
+    session: str | None = None
+    requested_by: str | None = None
+    permissions: list[str] | None = None
+    trace_id: str | None = None
+
+    def particulars(self) -> dict[str, Json]:
+        names = ("subject", "session", "requested_by", "permissions")
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
+
+
+def invoke(caller: Principal, agent: str, request: Request, wait: float = 0) -> Outcome:
+    """Returns once the run has ended or begun to wait, or after `wait` seconds."""
+    caller.require(May.INVOKE)
+    try:
+        version = routing.choose(agent)
+        needed = version.plan.permissions
+        if missing := door.missing_permissions(
+            version.plan, needed, caller.roles, request.permissions
+        ):
+            raise Denied(f"To invoke {agent}, an account needs {', '.join(missing)}.")
+        return start(prepare(caller, version, request), version, wait)
+    except (Duplicate, Refusal) as error:
+        # A repeat gets its run even if, by now, the request would be refused.
+        earlier = _earlier_run(caller, agent, request)
+        if earlier is None or isinstance(error, Denied):
+            raise
+        return _await_news(earlier, wait, unless_waiting=True)
+
+
+def prepare(
+    caller: Principal, version: Compiled, request: Request, mode: Mode = Mode.LIVE
+) -> Journal:
+    """A new run's journal, holding its first event. Nothing is stored yet."""
+    plan, now = version.plan, now_ms()
+    given = plan.input.with_defaults(request.input)
+    if fault := plan.input.fault(given):
+        raise Invalid(f"The input is not valid: {fault[1]}.", f"input.{fault[0]}".rstrip("."))
+    run_id = ids.new_id()
+    cipher, wrapped = new_key(run_id)
+    identity = Identity(
+        run_id,
+        request.trace_id or secrets.token_hex(16),
+        plan.name,
+        version.id,
+        mode.value,
+        caller.tenant,
+        caller.name,
+        wrapped,
+        ids.moment(now),
+    )
+    if request.idempotency_key:
+        identity.idempotency, identity.request_digest = _digests(caller, plan.name, request)
+    head = events.first_link(run_id, plan.name, version.digest, caller.tenant, caller.name)
+    journal = Journal(identity, cipher, head)
+    payload = marked("input", given, plan.input_marks) | request.particulars()
+    subject = door.subject_digest(request.subject) if request.subject else ""
+    journal.record(
+        Entry(Kind.RUN_ACCEPTED, "", payload, actor=caller.name, subject=subject, at=now)
+    )
+    return journal
+
+
+def start(journal: Journal, version: Compiled, wait: float) -> Outcome:
+    run, here, turn = journal.identity, worker.local(), _turn(journal, version)
+    if wait <= 0:
+        return _enqueue(journal, turn)
+    with channel.Watch(run.id) as watch:
+        if here and here.room > 0:
+            here.start_here(journal, turn)
+        else:
+            _enqueue(journal, turn)
+        outcome = watch.wait(wait)
+    return outcome or _as_stored(run.id, Outcome(run, Projection("running"), {}))
+
+
+def await_run(viewer: Principal, run_id: str, wait: float = 0) -> Outcome:
+    with connections.borrowed():
+        run = visibility.run(viewer, run_id)
+    return _await_news(run, wait)
+
+
+def _await_news(run: Run, wait: float, *, unless_waiting: bool = False) -> Outcome:
+    with channel.Watch(run.id) as watch:
+        outcome = _as_stored(run.id)
+        waiting = outcome.now.status == "waiting"
+        if outcome.ended or wait <= 0 or (waiting and unless_waiting):
+            return outcome
+        return watch.wait(wait, outcome.now.seq if waiting else -1) or _as_stored(run.id, outcome)
+
+
+def _as_stored(run_id: str, last_known: Outcome | None = None) -> Outcome:
+    try:
+        with connections.borrowed():
+            return outcomes.of([Run.objects.get(pk=run_id)])[0]
+    except connections.OUTAGE:
+        if last_known is None:
+            raise
+        return last_known  # the run was accepted, and an error would invite a second one
+
+
+def _enqueue(journal: Journal, turn: bytes | None) -> Outcome:
+    run = journal.identity
+    queued = Projection("queued", wake_at=run.created_at, turn=turn)
+    journal.commit(queued)
+    doorbell.ring(run.id)
+    return Outcome(run, queued, {})
+
+
+def _turn(journal: Journal, version: Compiled) -> bytes | None:
+    if version.plan.turn is None:
+        return None
+    try:
+        value = version.plan.turn.render(Context(journal, version.plan, worker.LIVE).scope)
+    except Failure as failure:
+        raise Invalid(f"one_at_a_time: {failure.message}", "input") from None
+    return turns.digest(version.plan.name, journal.identity.tenant, value)
+
+
+def _digests(caller: Principal, agent: str, request: Request) -> tuple[bytes, bytes]:
+    key = values.encode([caller.tenant, caller.name, agent, request.idempotency_key])
+    asked = values.canonical([request.input, request.particulars()])
+    return keyring().digest("idempotency", key), keyring().digest("request", asked)
+
+
+def _earlier_run(caller: Principal, agent: str, request: Request) -> Run | None:
+    if not request.idempotency_key:
+        return None
+    key, asked = _digests(caller, agent, request)
+    with connections.borrowed():
+        run = Run.objects.filter(idempotency=key).first()
+    if run and run.request_digest != asked:
+        raise Invalid(
+            "This Idempotency-Key was already used with a different input.", "Idempotency-Key"
+        )
+    return run

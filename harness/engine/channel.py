@@ -1,0 +1,116 @@
+"""The per-run channel on which a caller hears that its run has ended or begun to wait.
+
+Within a process, the owner tells the watchers itself. Across processes, PostgreSQL's NOTIFY
+says where to look, and a slow poll covers a lost notification. SQLite has only the poll.
+"""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Collection
+from contextlib import suppress
+
+from django.db import Error, connection
+
+from harness import threads
+from harness.engine import outcomes
+from harness.engine.outcomes import Outcome
+from harness.journal.batch_postgresql import CHANNEL
+from harness.models import Run, connections
+
+POLL_WITH_NOTIFY, POLL_WITHOUT = 1.0, 0.05
+
+log = logging.getLogger(__name__)
+_watches: dict[str, list["Watch"]] = {}
+_lock = threading.Lock()
+_listening_in: set[int] = set()
+executing_here: dict[str, object] = {}
+"""Runs that this process drives. It will tell of them itself, so they need no polling."""
+
+
+class Watch:
+    """Open it before looking at the run, or its news could fall between the look and the wait."""
+
+    def __init__(self, run_id: str) -> None:
+        self.run_id = run_id
+        self.news: threads.Mailbox[Outcome | None] = threads.Mailbox()
+
+    def __enter__(self) -> "Watch":
+        with _lock:
+            _watches.setdefault(self.run_id, []).append(self)
+            if os.getpid() not in _listening_in:
+                _listening_in.add(os.getpid())
+                threads.spawn(_listen)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with _lock:
+            _watches[self.run_id].remove(self)
+            if not _watches[self.run_id]:
+                del _watches[self.run_id]
+
+    def wait(self, seconds: float, after: int = -1) -> Outcome | None:
+        """The first news that is later than event `after`, or None if there is none in time."""
+        give_up = time.monotonic() + seconds
+        while outcome := self.news.get(give_up - time.monotonic()):
+            if outcome.ended or outcome.now.seq > after:
+                break
+        return outcome
+
+
+def is_watched(run_id: str) -> bool:
+    return run_id in _watches
+
+
+def tell(outcome: Outcome) -> None:
+    for watch in tuple(_watches.get(outcome.run.id, ())):
+        watch.news.put(outcome)
+
+
+def dismiss_all() -> None:
+    """The process is stopping, so callers get the run as it stands instead of a broken socket."""
+    for watches in tuple(_watches.values()):
+        for watch in tuple(watches):
+            watch.news.put(None)
+
+
+def _look_at(run_ids: Collection[str]) -> None:
+    wanted = [run_id for run_id in run_ids if run_id in _watches and run_id not in executing_here]
+    for start in range(0, len(wanted), 500):
+        runs = Run.objects.filter(pk__in=wanted[start : start + 500])
+        for outcome in outcomes.of(list(runs.exclude(status__in=("queued", "running")))):
+            tell(outcome)
+
+
+def _listen() -> None:
+    while True:
+        try:
+            connections.connect_directly()
+            if connections.is_postgresql():
+                _hear_notifications()
+            while True:
+                time.sleep(POLL_WITHOUT)
+                _look_at(tuple(_watches))
+        except Exception as error:
+            log.warning("Can't listen for news of runs: %s", error)
+            with suppress(Error):
+                connection.close()
+            time.sleep(POLL_WITH_NOTIFY)
+
+
+def _hear_notifications() -> None:
+    connection.ensure_connection()
+    # Its own handle: looking at runs may borrow and give back this thread's Django connection.
+    with connection.get_new_connection(connection.get_connection_params()) as listener:
+        listener.autocommit = True
+        listener.execute(f"LISTEN {CHANNEL}")
+        while True:
+            _look_at(tuple(_watches))
+            next_poll = time.monotonic() + POLL_WITH_NOTIFY
+            while (left := next_poll - time.monotonic()) > 0:
+                heard = [
+                    *listener.notifies(timeout=left, stop_after=1),
+                    *listener.notifies(timeout=0),
+                ]
+                _look_at({run_id for note in heard for run_id in note.payload.split()})

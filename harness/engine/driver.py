@@ -1,0 +1,201 @@
+"""Drive one run while this worker owns it: decide, commit, call, and again."""
+
+import time
+from dataclasses import dataclass
+from typing import Protocol
+
+from harness import threads
+from harness.calls.context import Context, Effects, Job
+from harness.engine import channel, doorbell, signals, turns
+from harness.engine.outcomes import Outcome
+from harness.engine.progress import Outlook, Progress
+from harness.engine.winding_up import withdraw_questions
+from harness.errors import LostRun, Unavailable
+from harness.journal import reader
+from harness.journal.addresses import unit_of
+from harness.journal.events import Entry, Kind, Stored
+from harness.journal.journal import Behind, Journal
+from harness.journal.writes import Projection
+from harness.models import Run, Signal, connections
+from harness.models.ids import moment
+from harness.models.runs import Reason
+from harness.versions import plans
+
+_MOST_PRESSING_FIRST = (
+    Reason.WRITE_IN_DOUBT,
+    Reason.COMPENSATION_FAILED,
+    Reason.APPROVAL,
+    Reason.BACKOFF,
+    Reason.TURN,
+    Reason.TIMER,
+)
+_LOOK = Entry("look")
+
+
+class Owner(Protocol):
+    id: str
+    effects: Effects
+    draining: bool
+
+    def wake_by(self, milliseconds: int) -> None: ...
+
+
+@dataclass(slots=True)
+class Loaded:
+    run: Run
+    events: list[Stored]
+    signals: list[Signal]
+
+
+def load(runs: list[Run]) -> list[Loaded]:
+    """Rows first, signals after: one that arrives in between is caught by the fence."""
+    events = reader.stored([run.id for run in runs])
+    waiting: dict[str, list[Signal]] = {}
+    if signalled := [run.id for run in runs if run.signals]:
+        for signal in Signal.objects.filter(run_id__in=signalled).order_by("pk"):
+            waiting.setdefault(signal.run_id, []).append(signal)
+    return [Loaded(run, events[run.id], waiting.get(run.id, [])) for run in runs]
+
+
+class Driver:
+    def __init__(self, owner: Owner, turn: bytes | None) -> None:
+        self.owner, self.turn = owner, turn
+        self.crashes = 0
+        self.released = False
+        self._outlook = Outlook(more=True)
+        self._mailbox: threads.Mailbox[Entry] = threads.Mailbox()
+        self._in_flight: set[str] = set()
+        self._arrived: list[Entry] = []  # results are kept until committed, whatever is redone
+        self._stale = False
+
+    def begin(self, journal: Journal) -> None:
+        self.journal = journal
+        plan = plans.compiled(journal.identity.version_id).plan
+        self.context = Context(journal, plan, self.owner.effects)
+        self.context.in_flight |= self._in_flight
+        self.progress = Progress(self.context)
+        self._results_before = len(journal.state.results)
+        self._told_end = journal.state.end is not None
+
+    def resume(self, loaded: Loaded) -> None:
+        self.crashes = loaded.run.crashes
+        self.begin(Journal.resume(loaded.run, loaded.events))
+        self._record(self._arrived)
+        heard = signals.fold_in(self.journal, loaded.signals)
+        if any(entry.kind == Kind.RUN_HALTED for entry in heard):
+            withdraw_questions(self.context)
+
+    def look_for_signals(self, count: int) -> None:
+        """From the heartbeat, so that an approval isn't held up by a long call beside it."""
+        if self._in_flight and self.journal.fence and self.journal.fence.signals < count:
+            self._mailbox.put(_LOOK)
+
+    def drive(self) -> None:
+        while not self.released:
+            self._call_and_wait()
+            self.take_turn()
+
+    def take_turn(self) -> None:
+        """Decide what happens next, and commit it with the results that led there."""
+        while True:
+            try:
+                if self._stale:
+                    self._reload()
+                self._decide_and_commit()
+                return
+            except Behind:
+                self._stale = True
+            except connections.OUTAGE as error:
+                if self.journal.fence is None:
+                    raise Unavailable("The database is not answering.") from error
+                self._stale = True
+                time.sleep(0.5)
+
+    def _record(self, results: list[Entry]) -> None:
+        for entry in results:
+            self.context.in_flight.discard(entry.address)
+            self.journal.record(entry)
+            self.progress.wake(unit_of(entry.address))
+
+    def _reload(self) -> None:
+        run_id, fence = self.journal.identity.id, self.journal.fence
+        assert fence
+        with connections.borrowed():
+            runs = list(Run.objects.filter(pk=run_id, owner=fence.owner, head=fence.head))
+            if not runs:
+                raise LostRun(run_id)
+            loaded = load(runs)[0]
+        self.resume(loaded)
+        self._stale = False
+
+    def _decide_and_commit(self) -> None:
+        context, journal = self.context, self.journal
+        context.now = context.effects.clock()
+        handing_over = self.owner.draining
+        outlook = self._outlook = Outlook() if handing_over else self.progress.advance()
+        busy = bool(context.in_flight) or outlook.more
+        if busy and not journal.uncommitted:
+            return
+        if handing_over and not busy:
+            outlook.timer = context.now
+        now = self._projection(outlook, busy)
+        outcome = Outcome(journal.identity, now, journal.state.end or {})
+        is_news = outcome.is_news and not self._told_end
+        journal.commit(now, announce=is_news and not channel.is_watched(outcome.run.id))
+        self._arrived, context.new_approvals, self.released = [], [], not busy
+        if is_news:
+            self._told_end = outcome.ended
+            channel.tell(outcome)
+        if not busy:
+            self._after_release(outlook, handing_over)
+
+    def _projection(self, outlook: Outlook, busy: bool) -> Projection:
+        state = self.journal.state
+        if len(state.results) > self._results_before:
+            self.crashes = 0
+        now = Projection(
+            "running", crashes=self.crashes, degraded=state.degraded, tokens=state.tokens
+        )
+        if not outlook.done:
+            now.turn = self.turn
+        if busy:
+            now.owner = self.owner.id
+        elif not outlook.done:
+            reasons = {wait.reason for wait in outlook.waits}
+            now.reason = next((r.value for r in _MOST_PRESSING_FIRST if r in reasons), "")
+            now.status = "running" if now.reason in ("", Reason.BACKOFF) else "waiting"
+            now.wake_at = None if outlook.timer is None else moment(outlook.timer)
+        if state.end:
+            now.status, now.ended_at = state.end["status"], moment(state.ended_at)
+            now.latency_ms = state.latency_ms
+            now.error_type = state.end.get("error", {}).get("type", "")
+        return now
+
+    def _after_release(self, outlook: Outlook, handing_over: bool) -> None:
+        if handing_over:
+            doorbell.ring(self.journal.identity.id)
+        elif outlook.timer is not None:
+            self.owner.wake_by(outlook.timer)
+        if outlook.done and self.turn:
+            turns.pass_on(self.turn)
+
+    def _call_and_wait(self) -> None:
+        context, outlook = self.context, self._outlook
+        jobs, context.jobs = context.jobs, []
+        if len(jobs) == 1 and not (self._in_flight or outlook.timer or outlook.more):
+            self._arrived = [jobs[0].perform()]  # the usual case needs no second thread
+        else:
+            for job in jobs:
+                self._in_flight.add(job.address)
+                threads.spawn(self._perform, job)
+            timeout = (
+                None if outlook.timer is None else (outlook.timer - context.effects.clock()) / 1000
+            )
+            news = self._mailbox.take(0 if outlook.more else timeout)
+            self._arrived = [entry for entry in news if entry is not _LOOK]
+            self._stale = len(news) > len(self._arrived)
+            self._in_flight.difference_update(entry.address for entry in self._arrived)
+        self._record(self._arrived)
+
+    def _perform(self, job: Job) -> None:
+        self._mailbox.put(job.perform())

@@ -1,0 +1,100 @@
+"""What a person can do to a run: cancel it, or settle a call that waits for an operator."""
+
+from django.db import transaction
+
+from harness.access import visibility
+from harness.access.principals import May, Principal
+from harness.engine import signals
+from harness.errors import Conflict, ErrorType, Failure, Invalid
+from harness.journal import actions, reader
+from harness.journal.events import Kind
+from harness.journal.state import Call, RunState
+from harness.models import Run
+from harness.models.runs import UNFINISHED, Reason
+from harness.threads import now_ms
+from harness.tools import door
+from harness.values import Json
+from harness.versions import plans
+
+NOT_GIVEN: Json = object()
+
+
+def cancel(person: Principal, run_id: str) -> Run:
+    """Once this returns, the run starts no further step. What it has written is compensated."""
+    run = visibility.run(person, run_id)
+    if run.principal != person.name:
+        person.require(May.OPERATE)
+    error = {
+        "type": ErrorType.CANCELLED.value,
+        "step": None,
+        "message": f"cancelled by {person.name}",
+    }
+    with transaction.atomic():
+        if not signals.nudge(run.id, status__in=UNFINISHED):
+            raise Conflict("This run has already ended.")
+        signals.send(run, Kind.RUN_HALTED, "", person.name, status="cancelled", error=error)
+        _log("run_cancelled", person, run)
+    return run
+
+
+def held_calls(state: RunState) -> dict[str, Call]:
+    return {address: call for address, call in state.calls.items() if call.held}
+
+
+def settle(
+    operator: Principal,
+    run_id: str,
+    *,
+    happened: bool,
+    output: Json = NOT_GIVEN,
+    address: str | None = None,
+    attempt: int | None = None,
+) -> Run:
+    """Say whether a write in doubt happened. If not, it is sent again, with the same key.
+
+    `attempt` is the count that the operator saw, so an old answer can't settle a new doubt.
+    """
+    operator.require(May.OPERATE)
+    run = visibility.run(operator, run_id)
+    held = held_calls(reader.fold(run.trace_id, reader.entries(run)))
+    if address is None and len(held) > 1:
+        raise Invalid(f"Say which call you mean, by its address: {', '.join(held)}.", "address")
+    address = address or next(iter(held), "")
+    call = held.get(address)
+    if call is None or attempt not in (None, call.attempts):
+        raise Conflict(
+            "That call is not waiting for an operator; it may have been settled already."
+        )
+    answer = _confirmed(run, call, output) if happened else _refuted(call)
+    with transaction.atomic():
+        if not signals.nudge(run.id, head=run.head):
+            raise Conflict("The run has just moved on. Look at it again.")
+        signals.send(run, Kind.CALL_SETTLED, address, operator.name, happened=happened, **answer)
+        _log("call_settled", operator, run, address=address, happened=happened)
+    return run
+
+
+def _confirmed(run: Run, call: Call, output: Json) -> dict[str, Json]:
+    if output is NOT_GIVEN and call.held == Reason.COMPENSATION_FAILED:
+        return {}  # nothing reads a compensation's output
+    tool = plans.compiled(run.version_id).plan.tools[call.target]
+    try:
+        return door.checked_output(tool, {} if output is NOT_GIVEN else output)
+    except Failure as failure:
+        cause = failure.message.rpartition("output_schema: ")[2]
+        raise Invalid(
+            f"Later steps read what {tool.name} answered, so give it: {cause}.", "output"
+        ) from None
+
+
+def _refuted(call: Call) -> dict[str, Json]:
+    if (left := call.interrupted_until - now_ms()) > 0:
+        raise Conflict(
+            "The worker that was sending this may only be frozen, and could still send it for "
+            f"{left // 1000 + 1} more seconds. Look at the other system again after that."
+        )
+    return {}
+
+
+def _log(kind: str, person: Principal, run: Run, **detail: Json) -> None:
+    actions.record(kind, person.name, target=run.id, agent=run.agent, tenant=run.tenant, **detail)

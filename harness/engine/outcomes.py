@@ -1,0 +1,57 @@
+"""Where a run stands, as its caller and the API see it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from harness.journal import events, reader
+from harness.journal.events import Kind
+from harness.journal.writes import Identity, Projection
+from harness.models import Run
+from harness.models.runs import UNFINISHED
+from harness.values import Json
+from harness.versions import plans
+
+
+@dataclass(slots=True)
+class Outcome:
+    run: Run | Identity
+    now: Run | Projection
+    end: dict[str, Json]
+
+    @property
+    def ended(self) -> bool:
+        return self.now.status not in UNFINISHED
+
+    @property
+    def is_news(self) -> bool:
+        """Is this worth answering a caller who waits?"""
+        return self.now.status not in ("queued", "running")
+
+    def present(self, viewer: str = "") -> dict[str, Json]:
+        """Fields that `pii` keeps are clear only for the run's own caller."""
+        run, end = self.run, self.end
+        output = end["kept"] if "kept" in end and viewer == run.principal else end.get("output")
+        return {
+            "run_id": run.id,
+            "trace_id": run.trace_id,
+            "agent": run.agent,
+            "version": plans.label(run.version_id),
+            "status": self.now.status,
+            "output": output,
+            "error": end.get("error"),
+            "degraded": self.now.degraded,
+            "reason": self.now.reason or None,
+            "created_at": run.created_at,
+            "ended_at": self.now.ended_at,
+        }
+
+
+def of(runs: Sequence[Run]) -> list[Outcome]:
+    ended = [run.id for run in runs if run.status not in UNFINISHED]
+    ends = reader.stored(ended, kind=Kind.RUN_ENDED) if ended else {}
+    return [
+        Outcome(run, run, events.unseal(rows[-1], reader.cipher_of(run)).payload)
+        if (rows := ends.get(run.id))
+        else Outcome(run, run, {})
+        for run in runs
+    ]

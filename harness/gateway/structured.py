@@ -1,0 +1,58 @@
+"""Getting a JSON object out of a model's text, or the words that ask it to try again."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from harness import values
+from harness.dsl.schemas import Schema
+from harness.gateway.messages import Message
+from harness.values import Json
+
+_FENCE = re.compile(r"```[A-Za-z]*(.*?)```", re.DOTALL)
+
+
+class Misfit(Exception):
+    """Says what is wrong with the reply, without quoting it."""
+
+
+def instruction(schema: Schema) -> str:
+    return (
+        "Answer with one JSON object and nothing else. It must fit this JSON Schema:\n"
+        + values.as_text(schema.json)
+    )
+
+
+def correction(misfit: Misfit) -> str:
+    return f"That answer can't be used: {misfit}. Send only the corrected JSON object."
+
+
+def read(reply: Message, schema: Schema, restore: Callable[[Json], Json]) -> Json:
+    if reply.get("truncated"):
+        raise Misfit("it was cut off at the token limit")
+    found = list(_objects_in(reply["text"]))
+    if not found:
+        raise Misfit("it holds no JSON object")
+    if any(other != found[0] for other in found):
+        raise Misfit("it holds more than one JSON object")
+    answer = schema.with_defaults(schema.trim(restore(found[0])))
+    if fault := schema.fault(answer):
+        raise Misfit(fault[1])
+    return answer
+
+
+def _objects_in(text: str) -> Iterator[Json]:
+    # Some servers put <think> in the prompt, so that only its end is in the reply.
+    after_thinking = text.rpartition("</think>")[2]
+    braces = after_thinking[after_thinking.find("{") : after_thinking.rfind("}") + 1]
+    for candidates in ([text], _FENCE.findall(after_thinking), [braces]):
+        found = [value for value in map(_parsed, candidates) if isinstance(value, dict)]
+        if found:
+            yield from found
+            return
+
+
+def _parsed(text: str) -> Json:
+    try:
+        return values.parse(text.encode())
+    except ValueError:
+        return None

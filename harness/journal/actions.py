@@ -1,0 +1,60 @@
+"""The log of people's actions. An act is written here in the transaction that performs it."""
+
+import hashlib
+from collections.abc import Iterable
+
+from django.db import IntegrityError, transaction
+
+from harness import values
+from harness.models import Action
+from harness.models.ids import moment
+from harness.threads import now_ms
+from harness.values import Json
+
+
+def record(
+    kind: str,
+    actor: str,
+    *,
+    target: str = "",
+    agent: str = "",
+    tenant: str = "",
+    reason: str = "",
+    **detail: Json,
+) -> Action:
+    """Call it last in a transaction: writers queue on the chain's end while they hold their locks."""
+    while True:
+        last = Action.objects.order_by("-seq").values_list("seq", "hash").first() or (0, b"")
+        action = Action(
+            seq=last[0] + 1,
+            at=moment(now_ms()),
+            kind=kind,
+            actor=actor,
+            tenant=tenant,
+            agent=agent,
+            target=target,
+            reason=reason,
+            detail=values.encode(detail).decode(),
+        )
+        action.hash = _link(bytes(last[1]), action)
+        try:
+            with transaction.atomic():
+                action.save(force_insert=True)
+        except IntegrityError:
+            continue  # someone else took that place in the chain
+        return action
+
+
+def _link(previous: bytes, a: Action) -> bytes:
+    at = round(a.at.timestamp() * 1000)
+    fields = [a.seq, at, a.kind, a.actor, a.tenant, a.agent, a.target, a.reason, a.detail]
+    return hashlib.sha256(previous + values.encode(fields)).digest()
+
+
+def first_break(actions: Iterable[Action]) -> int | None:
+    head = b""
+    for seq, action in enumerate(actions, 1):
+        head = _link(head, action)
+        if action.seq != seq or bytes(action.hash) != head:
+            return seq
+    return None

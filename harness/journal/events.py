@@ -1,0 +1,91 @@
+"""What an event is, how its payload is sealed, and how it joins the hash chain."""
+
+import hashlib
+from enum import StrEnum
+
+import msgspec
+
+from harness import values
+from harness.net.cipher import Cipher
+from harness.values import Json
+
+
+class Kind(StrEnum):
+    RUN_ACCEPTED = "run_accepted"
+    TURN_AWAITED = "turn_awaited"
+    TURN_TAKEN = "turn_taken"
+    APPROVAL_ASKED = "approval_asked"
+    APPROVAL_DECIDED = "approval_decided"  # also when it expires or is withdrawn
+    CALL_STARTED = "call_started"
+    CALL_SUCCEEDED = "call_succeeded"
+    CALL_FAILED = "call_failed"
+    OPERATOR_ASKED = "operator_asked"
+    CALL_SETTLED = "call_settled"
+    WAIT_STARTED = "wait_started"
+    STEP_COMPLETED = "step_completed"
+    STEP_SKIPPED = "step_skipped"
+    STEP_FAILED = "step_failed"
+    RUN_HALTED = "run_halted"  # no further step starts; what was begun is wound up
+    RUN_ENDED = "run_ended"
+
+
+class Entry(msgspec.Struct, gc=False):
+    """An event in the clear.
+
+    Beside its own fields, a payload may have `marks`, the places in it that hold personal data,
+    and `known`, the personal values that the run has met since the event before.
+    """
+
+    kind: str
+    address: str = ""
+    payload: dict[str, Json] = {}
+    target: str = ""
+    actor: str = ""
+    subject: str = ""
+    usage: dict[str, Json] = {}
+    at: int = 0
+    seq: int = 0
+
+
+class Stored(msgspec.Struct, gc=False):
+    """An event as a row. The fields are the table's columns."""
+
+    run_id: str
+    seq: int
+    at: int
+    kind: str
+    address: str
+    target: str
+    actor: str
+    subject: str
+    usage: str
+    payload: bytes
+    hash: bytes = b""
+
+
+def first_link(run_id: str, agent: str, digest: str, tenant: str, principal: str) -> bytes:
+    """The chain starts from what the run is, so its events can't be passed off as another's."""
+    return hashlib.sha256(values.encode([run_id, agent, digest, tenant, principal])).digest()
+
+
+def link(previous: bytes, e: Stored) -> bytes:
+    """Covers the ciphertext, not the payload, so it verifies without keys and after erasure."""
+    header = values.encode([e.seq, e.at, e.kind, e.address, e.target, e.actor, e.subject, e.usage])
+    return hashlib.sha256(previous + header + hashlib.sha256(e.payload).digest()).digest()
+
+
+def seal(entry: Entry, run_id: str, cipher: Cipher, previous: bytes) -> Stored:
+    e = entry
+    payload = cipher.seal(values.encode(e.payload), str(e.seq)) if e.payload else b""
+    usage = values.encode(e.usage).decode() if e.usage else ""
+    stored = Stored(
+        run_id, e.seq, e.at, e.kind, e.address, e.target, e.actor, e.subject, usage, payload
+    )
+    stored.hash = link(previous, stored)
+    return stored
+
+
+def unseal(e: Stored, cipher: Cipher) -> Entry:
+    payload = values.decode(cipher.open(e.payload, str(e.seq))) if e.payload else {}
+    usage = values.decode(e.usage) if e.usage else {}
+    return Entry(e.kind, e.address, payload, e.target, e.actor, e.subject, usage, e.at, e.seq)

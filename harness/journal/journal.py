@@ -1,0 +1,113 @@
+"""The owner's side of a journal: record events, then commit them behind the fence."""
+
+import logging
+import os
+import time
+from collections.abc import Callable
+from typing import Self
+
+from harness.errors import BizBuddyError, LostRun, Unavailable
+from harness.journal import events, reader, writer
+from harness.journal.events import Entry, Stored
+from harness.journal.state import RunState
+from harness.journal.writes import Fence, Identity, Projection, Write
+from harness.models import Event, Run, connections
+from harness.net.cipher import KEY_BYTES, Cipher
+from harness.net.keys import keyring
+from harness.threads import now_ms
+
+ACCEPT_PATIENCE = 3.0
+
+log = logging.getLogger(__name__)
+
+
+class Behind(BizBuddyError):
+    """A signal arrived. What was recorded since the last commit was decided without it."""
+
+
+class Duplicate(BizBuddyError):
+    """Another run already has this idempotency key."""
+
+
+def new_key(run_id: str) -> tuple[Cipher, bytes]:
+    key = os.urandom(KEY_BYTES)
+    return Cipher(key), keyring().runs.seal(key, run_id)
+
+
+class Journal:
+    """Events change the state as they are recorded. Nothing may act on them before the commit."""
+
+    def __init__(self, identity: Identity, cipher: Cipher, head: bytes) -> None:
+        self.identity = identity
+        self.cipher = cipher
+        self.state = RunState(identity.trace_id)
+        self.fence: Fence | None = None
+        self.seq = 0
+        self.also: list[Callable[[], object]] = []
+        self._head = head
+        self._pending: list[Stored] = []
+
+    @classmethod
+    def resume(cls, run: Run, rows: list[Stored]) -> Self:
+        identity = Identity(*(getattr(run, name) for name in Identity.__struct_fields__))
+        journal = cls(identity, reader.cipher_of(run), bytes(run.head))
+        journal.fence = Fence(run.owner, bytes(run.head), run.signals)
+        journal.seq = run.seq
+        if [row.seq for row in rows] != list(range(1, run.seq + 1)):
+            # A missing event could be the start of a payment, which would then be made again.
+            raise BizBuddyError(f"The journal of run {run.id} is incomplete.")
+        for row in rows:
+            journal.state.apply(events.unseal(row, journal.cipher))
+        return journal
+
+    @property
+    def uncommitted(self) -> int:
+        return len(self._pending) + len(self.also)
+
+    def record(self, entry: Entry) -> None:
+        known = self.state.known
+        if marks := entry.payload.get("marks"):
+            known.learn(entry.payload, marks)
+        if known.unrecorded:
+            entry.payload = {**entry.payload, "known": list(known.unrecorded)}
+        self.seq += 1
+        entry.seq, entry.at = self.seq, entry.at or now_ms()
+        stored = events.seal(entry, self.identity.id, self.cipher, self._head)
+        self._head = stored.hash
+        self._pending.append(stored)
+        self.state.apply(entry)
+
+    def commit(self, projection: Projection, *, announce: bool = False) -> None:
+        """Raises Behind, LostRun or Duplicate if nothing was stored."""
+        projection.seq, projection.head = self.seq, self._head
+        write = Write(self.identity, self.fence, projection, self._pending, self.also, announce)
+        give_up, pause = time.monotonic() + ACCEPT_PATIENCE, 0.05
+        while True:
+            try:
+                # Sending it again is safe: if the first try was stored, the fence stops this one.
+                if not writer.commit(write):
+                    self._explain_refusal(write)
+                break
+            except connections.OUTAGE as error:
+                if self.fence is None and time.monotonic() > give_up:
+                    raise Unavailable("The database is not answering.") from error
+                if pause == 0.05:
+                    log.warning("Run %s waits for the database: %s", self.identity.id, error)
+                time.sleep(pause)
+                pause = min(pause * 2, 1.0)
+        self.fence = Fence(projection.owner, self._head, self.fence.signals if self.fence else 0)
+        self._pending, self.also = [], []
+
+    def _explain_refusal(self, write: Write) -> None:
+        """Returns only if the write is stored after all, and the reply to it was lost."""
+        run_id, fence, wanted = self.identity.id, write.fence, write.projection
+        with connections.borrowed():
+            row = Run.objects.filter(pk=run_id).values_list("owner", "head").first()
+            ours = Event.objects.filter(run_id=run_id, seq=wanted.seq, hash=wanted.head).exists()
+        if row is None:
+            raise LostRun(run_id) if fence else Duplicate(run_id)
+        if write.events and ours and (not wanted.owner or row == (wanted.owner, wanted.head)):
+            return
+        if fence and row == (fence.owner, fence.head):
+            raise Behind(run_id)
+        raise LostRun(run_id)

@@ -1,0 +1,50 @@
+"""Read journals back, and check their chains."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from harness.journal import events
+from harness.journal.events import Entry, Stored
+from harness.journal.state import RunState
+from harness.journal.writes import Identity
+from harness.models import Event, Run
+from harness.net.cipher import Cipher
+from harness.net.keys import keyring
+
+
+def cipher_of(run: Run | Identity) -> Cipher:
+    return Cipher(keyring().runs.open(bytes(run.key), run.id))
+
+
+def stored(run_ids: Collection[str], **only: Any) -> dict[str, list[Stored]]:
+    found: dict[str, list[Stored]] = {run_id: [] for run_id in run_ids}
+    rows = Event.objects.filter(run_id__in=run_ids, **only).order_by("run_id", "seq")
+    for row in rows.values_list(*Stored.__struct_fields__):
+        found[row[0]].append(Stored(*row))
+    return found
+
+
+def entries(run: Run) -> list[Entry]:
+    """The events up to the head that `run` was read with, so the two agree."""
+    cipher = cipher_of(run)
+    return [events.unseal(row, cipher) for row in stored([run.id], seq__lte=run.seq)[run.id]]
+
+
+def fold(trace_id: str, journal: Iterable[Entry]) -> RunState:
+    state = RunState(trace_id)
+    for entry in journal:
+        state.apply(entry)
+    return state
+
+
+def first_break(run: Run, digest: str, rows: Iterable[Stored]) -> int | None:
+    """The position of the first event that was changed, moved or removed; None if all is well."""
+    head, seq = events.first_link(run.id, run.agent, digest, run.tenant, run.principal), 0
+    for row in rows:
+        if row.seq > run.seq:
+            break
+        seq += 1
+        head = events.link(head, row)
+        if row.seq != seq or row.hash != head:
+            return seq
+    return None if (seq, head) == (run.seq, bytes(run.head)) else seq + 1

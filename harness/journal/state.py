@@ -1,0 +1,203 @@
+"""A run's state: a fold over its events, and nothing else."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from harness.journal.addresses import unit_of
+from harness.journal.events import Entry
+from harness.privacy.known import Known
+from harness.values import Json
+
+Error: TypeAlias = dict[str, Json]  # type and message
+
+
+@dataclass(slots=True)
+class Call:
+    """All the attempts at one address. They share the first one's input and key."""
+
+    target: str
+    input: Json = None
+    key: str | None = None
+    writes: bool = False
+    first_at: int = 0
+    attempts: int = 0
+    failures: int = 0  # those that count against the step's limit
+    deadline: int = 0
+    open: bool = False  # started, and no result is recorded
+    done: bool = False
+    output: Json = None
+    error: Error | None = None
+    retry_at: int | None = None
+    in_doubt: bool = False
+    interrupted_until: int = 0  # until then, a worker that was only frozen may still send it
+    held: str = ""  # why an operator was asked
+
+
+@dataclass(slots=True)
+class Question:
+    id: str
+    input: Json
+    expires_at: int
+    asked_at: int
+    status: str = "pending"
+    by: str = ""
+    comment: str = ""
+
+
+@dataclass(slots=True)
+class Result:
+    status: str  # completed, skipped or failed
+    output: Json = None
+    error: Error | None = None
+
+
+class RunState:
+    def __init__(self, trace_id: str) -> None:
+        self.known = Known(trace_id)
+        self.accepted: dict[str, Json] = {}
+        self.started_at = self.ended_at = self.latency_ms = 0
+        self.calls: dict[str, Call] = {}
+        self.unsettled: set[str] = set()  # calls that are open or in doubt
+        self.written: list[str] = []  # finished writes, oldest first
+        self.questions: dict[str, Question] = {}
+        self.timers: dict[str, int] = {}
+        self.results: dict[str, Result] = {}
+        self.steps: dict[str, Json] = {}  # what expressions read as `steps`
+        self.turn = ""  # awaited, or taken
+        self.halt: dict[str, Json] | None = None
+        self.end: dict[str, Json] | None = None
+        self.degraded = False
+        self.tokens = 0
+        self.waits_for_people = 0
+        self._paused_at = self._paused_ms = 0
+
+    def apply(self, entry: Entry) -> None:
+        if "known" in entry.payload:
+            self.known.recall(entry.payload["known"])
+        if entry.usage:
+            self.tokens += entry.usage.get("input_tokens", 0) + entry.usage.get("output_tokens", 0)
+        getattr(self, entry.kind)(entry, entry.payload)
+
+    def active_ms(self, now: int) -> int:
+        """How long the run has taken, without the time spent waiting for people."""
+        until = self._paused_at if self.waits_for_people else now
+        return max(0, until - self.started_at - self._paused_ms)
+
+    def _pause(self, at: int) -> None:
+        if not self.waits_for_people:
+            self._paused_at = at
+        self.waits_for_people += 1
+
+    def _resume(self, at: int) -> None:
+        self.waits_for_people -= 1
+        if not self.waits_for_people:
+            self._paused_ms += at - self._paused_at
+
+    # One method for each kind of event.
+
+    def run_accepted(self, e: Entry, payload: Json) -> None:
+        self.accepted, self.started_at = payload, e.at
+
+    def turn_awaited(self, e: Entry, _: Json) -> None:
+        self.turn = "awaited"
+        self._pause(e.at)  # the run ahead is most likely waiting for a person
+
+    def turn_taken(self, e: Entry, _: Json) -> None:
+        if self.turn == "awaited":
+            self._resume(e.at)
+        self.turn = "taken"
+
+    def approval_asked(self, e: Entry, payload: Json) -> None:
+        self.questions[e.address] = Question(
+            payload["id"], payload["input"], payload["expires_at"], e.at
+        )
+        self._pause(e.at)
+
+    def approval_decided(self, e: Entry, payload: Json) -> None:
+        question = self.questions[e.address]
+        question.status, question.by = payload["status"], e.actor
+        question.comment = payload.get("comment", "")
+        self._resume(e.at)
+
+    def call_started(self, e: Entry, payload: Json) -> None:
+        call = self.calls.get(e.address)
+        if call is None:
+            call = self.calls[e.address] = Call(e.target)
+        if "input" in payload:
+            call.input, call.key, call.writes = (
+                payload["input"],
+                payload.get("key"),
+                "key" in payload,
+            )
+        call.first_at = call.first_at or e.at
+        call.attempts += 1
+        call.open, call.deadline, call.error, call.retry_at = True, payload["deadline"], None, None
+        self.unsettled.add(e.address)
+
+    def call_succeeded(self, e: Entry, payload: Json) -> None:
+        call = self.calls[e.address]
+        call.open = call.in_doubt = False
+        call.done, call.output = True, payload.get("output")
+        self.unsettled.discard(e.address)
+        if call.writes:
+            self.written.append(e.address)
+
+    def call_failed(self, e: Entry, payload: Json) -> None:
+        call = self.calls[e.address]
+        call.open, call.error, call.retry_at = False, payload["error"], payload.get("retry_at")
+        if payload.get("interrupted"):
+            call.interrupted_until = call.deadline
+        else:
+            call.failures += 1
+        # A later refusal says nothing about the attempt before it, so doubt stays.
+        call.in_doubt |= payload.get("in_doubt", False)
+        if not call.in_doubt:
+            self.unsettled.discard(e.address)
+
+    def operator_asked(self, e: Entry, payload: Json) -> None:
+        call = self.calls.setdefault(e.address, Call(e.target))
+        call.held, call.error = payload["reason"], payload["error"]
+        self._pause(e.at)
+
+    def call_settled(self, e: Entry, payload: Json) -> None:
+        call = self.calls[e.address]
+        call.held, call.error, call.retry_at, call.in_doubt = "", None, None, False
+        call.failures = call.first_at = 0
+        self.unsettled.discard(e.address)
+        self._resume(e.at)
+        if payload["happened"]:
+            self.call_succeeded(e, payload)
+        elif (question := self.questions.get(e.address)) and question.status != "approved":
+            del self.questions[e.address]  # trying again means asking again
+
+    def wait_started(self, e: Entry, payload: Json) -> None:
+        self.timers[e.address] = payload["until"]
+
+    def step_completed(self, e: Entry, payload: Json) -> None:
+        """The output is stored once: here only if no call or item already holds it."""
+        if "output" in payload:
+            output = payload["output"]
+        elif "items" in payload:
+            items = [self.results[f"{e.address}[{i}]"] for i in range(payload["items"])]
+            output = [item.output for item in items if item.status != "skipped"]
+        else:
+            output = self.calls[payload.get("call", e.address)].output
+        self.results[e.address] = Result("completed", output)
+        self.degraded |= "layer" in payload
+        if unit_of(e.address).item is None:
+            self.steps[e.address] = {"output": output}
+
+    def step_skipped(self, e: Entry, _: Json) -> None:
+        self.results[e.address] = Result("skipped")
+
+    def step_failed(self, e: Entry, payload: Json) -> None:
+        self.results[e.address] = Result("failed", error=payload["error"])
+
+    def run_halted(self, e: Entry, payload: Json) -> None:
+        self.halt = payload
+        if self.turn == "awaited":
+            self.turn = ""
+            self._resume(e.at)
+
+    def run_ended(self, e: Entry, payload: Json) -> None:
+        self.end, self.ended_at, self.latency_ms = payload, e.at, self.active_ms(e.at)

@@ -1,0 +1,61 @@
+"""One run's part of a commit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+import msgspec
+
+from harness.journal.events import Stored
+
+
+class Identity(msgspec.Struct, gc=False):
+    """The columns of a run's row that never change."""
+
+    id: str
+    trace_id: str
+    agent: str
+    version_id: int
+    mode: str
+    tenant: str
+    principal: str
+    key: bytes
+    created_at: datetime
+    idempotency: bytes | None = None
+    request_digest: bytes | None = None
+
+
+class Projection(msgspec.Struct, gc=False):
+    """The columns that each commit sets."""
+
+    status: str
+    owner: str = ""
+    reason: str = ""
+    wake_at: datetime | None = None
+    turn: bytes | None = None
+    crashes: int = 0
+    ended_at: datetime | None = None
+    error_type: str = ""
+    degraded: bool = False
+    latency_ms: int | None = None
+    tokens: int = 0
+    seq: int = 0
+    head: bytes = b""
+
+
+class Fence(msgspec.Struct, gc=False):
+    """What the row must still say. If it doesn't, nothing of this write is stored."""
+
+    owner: str
+    head: bytes
+    signals: int
+
+
+@dataclass(slots=True)
+class Write:
+    identity: Identity
+    fence: Fence | None  # None for a new run
+    projection: Projection
+    events: list[Stored]
+    also: list[Callable[[], object]]  # other rows that belong in the same transaction
+    announce: bool = False  # tell other processes, where a caller may be waiting

@@ -1,0 +1,24 @@
+"""The tables, one file per subject."""
+
+from harness.models.accounts import Account, Token
+from harness.models.actions import Action
+from harness.models.agents import Agent, Change, Version
+from harness.models.approvals import Approval
+from harness.models.keys import Key
+from harness.models.runs import Event, Run, Signal
+from harness.models.workers import Worker
+
+__all__ = [
+    "Account",
+    "Action",
+    "Agent",
+    "Approval",
+    "Change",
+    "Event",
+    "Key",
+    "Run",
+    "Signal",
+    "Token",
+    "Version",
+    "Worker",
+]

@@ -1,0 +1,24 @@
+from django.db import models
+
+
+class Action(models.Model):
+    """One act of a person, or of a guard on their behalf. The rows form one hash chain."""
+
+    seq = models.BigIntegerField(primary_key=True)
+    at = models.DateTimeField(db_index=True)
+    kind = models.CharField(max_length=40)
+    actor = models.CharField(max_length=150)
+    tenant = models.CharField(max_length=100, blank=True)
+    agent = models.CharField(max_length=64, blank=True)
+    target = models.CharField(max_length=200, blank=True)
+    reason = models.TextField(blank=True)
+    detail = models.TextField()  # JSON as text: the chain covers these very bytes
+    hash = models.BinaryField()
+
+    class Meta:
+        indexes = [
+            models.Index("kind", "seq", name="action_by_kind"),
+            models.Index("agent", "seq", name="action_by_agent"),
+            models.Index("actor", "seq", name="action_by_actor"),
+            models.Index("target", name="action_by_target"),
+        ]

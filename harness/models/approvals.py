@@ -1,0 +1,39 @@
+from django.db import models
+from django.db.models import Q
+
+from harness.models.ids import IdField
+from harness.models.runs import Run
+
+
+class Approval(models.Model):
+    """A run's question to a person, as the inbox lists it. The journal holds the original."""
+
+    class Status(models.TextChoices):
+        PENDING = "pending"
+        APPROVED = "approved"
+        REJECTED = "rejected"
+        EXPIRED = "expired"
+        WITHDRAWN = "withdrawn"  # the run stopped before anyone decided
+
+    id = IdField(primary_key=True)
+    run = models.ForeignKey(Run, models.DO_NOTHING, db_constraint=False, related_name="approvals")
+    address = models.TextField()
+    tenant = models.CharField(max_length=100, blank=True)
+    agent = models.CharField(max_length=64)
+    tool = models.CharField(max_length=64, blank=True)
+    groups = models.TextField()  # |finance|legal|, so that either database can filter on it
+    principal = models.CharField(max_length=150)
+    requested_by = models.CharField(max_length=254, blank=True)
+    summary = models.BinaryField()  # title, facts and input: masked, then encrypted
+    status = models.CharField(max_length=12, choices=Status, default=Status.PENDING)
+    created_at = models.DateTimeField()
+    expires_at = models.DateTimeField()
+    decided_at = models.DateTimeField(null=True)
+    decided_by = models.CharField(max_length=150, blank=True)
+    comment = models.BinaryField(default=b"")  # encrypted
+
+    class Meta:
+        indexes = [
+            models.Index("status", "id", name="approval_by_status"),
+            models.Index("groups", "tenant", name="approval_open", condition=Q(status="pending")),
+        ]

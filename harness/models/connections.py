@@ -1,0 +1,61 @@
+"""How the harness holds database connections: briefly, and without blocking other runs."""
+
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.db import InterfaceError, OperationalError, connection, connections
+
+OUTAGE = (OperationalError, InterfaceError)
+"""The database is away for now. Nothing is wrong with what was asked of it."""
+
+SQLITE_PATIENCE = 30.0
+
+
+def give_back() -> None:
+    """Return this thread's connection, as everything must before it waits."""
+    for held in connections.all(initialized_only=True):
+        if not held.in_atomic_block:
+            held.close()
+
+
+@contextmanager
+def borrowed() -> Iterator[None]:
+    try:
+        yield
+    finally:
+        give_back()
+
+
+def is_postgresql() -> bool:
+    return connection.vendor == "postgresql"
+
+
+def connect_directly(**options: Any) -> None:
+    """Give this thread a connection of its own, so that a busy pool can never starve it."""
+    direct = connections.create_connection("default")
+    if direct.vendor == "postgresql":
+        shared = {key: x for key, x in direct.settings_dict["OPTIONS"].items() if key != "pool"}
+        direct.settings_dict = {**direct.settings_dict, "OPTIONS": shared | options}
+    connections["default"] = direct
+
+
+def wait_for_sqlite_cooperatively(connection: Any, **_: Any) -> None:
+    """SQLite's own busy timeout would freeze every greenlet, the heartbeat included."""
+    if connection.vendor == "sqlite" and _retry_while_locked not in connection.execute_wrappers:
+        connection.execute_wrappers.append(_retry_while_locked)
+
+
+def _retry_while_locked(execute: Callable[..., Any], *arguments: Any) -> Any:
+    give_up, pause = time.monotonic() + SQLITE_PATIENCE, 0.0005
+    while True:
+        try:
+            return execute(*arguments)
+        except OperationalError as error:
+            code = getattr(error.__cause__, "sqlite_errorcode", 0)
+            if code & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > give_up:
+                raise
+        time.sleep(pause)
+        pause = min(pause * 2, 0.01)

@@ -1,0 +1,129 @@
+from django.db import models
+from django.db.models import Q
+
+from harness.models.agents import Version
+from harness.models.ids import IdField
+
+
+class Status(models.TextChoices):
+    QUEUED = "queued"
+    RUNNING = "running"
+    WAITING = "waiting"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    REJECTED = "rejected"
+    CANCELLED = "cancelled"
+
+
+UNFINISHED = frozenset({"queued", "running", "waiting"})
+
+
+class Reason(models.TextChoices):
+    """Why a run is not moving."""
+
+    APPROVAL = "approval"
+    TURN = "turn"
+    TIMER = "timer"
+    BACKOFF = "backoff"
+    WRITE_IN_DOUBT = "write_in_doubt"
+    COMPENSATION_FAILED = "compensation_failed"
+    PARKED = "parked"
+
+
+NEEDS_OPERATOR = ("write_in_doubt", "compensation_failed", "parked")
+
+
+class Mode(models.TextChoices):
+    LIVE = "live"
+    UNRELEASED = "unreleased"
+
+
+class Run(models.Model):
+    """A projection of the journal for lists and sweeps, and the fence on appending to it.
+
+    Each index costs every run a write, so there are few, and partial where they can be.
+    """
+
+    id = IdField(primary_key=True)
+    trace_id = models.CharField(max_length=32)
+    agent = models.CharField(max_length=64)
+    version = models.ForeignKey(Version, models.PROTECT, db_index=False, db_constraint=False)
+    mode = models.CharField(max_length=12, choices=Mode)
+    tenant = models.CharField(max_length=100, blank=True)
+    principal = models.CharField(max_length=150)
+    key = models.BinaryField()  # the run's own key, wrapped
+    idempotency = models.BinaryField(null=True)
+    request_digest = models.BinaryField(null=True)
+    created_at = models.DateTimeField()
+
+    owner = models.CharField(max_length=32, blank=True)
+    seq = models.IntegerField()
+    head = models.BinaryField()
+    signals = models.IntegerField(db_default=0)  # counts them, so an owner can't miss one
+    wake_at = models.DateTimeField(null=True)
+    crashes = models.IntegerField(db_default=0)  # since it last finished a step
+    turn = models.BinaryField(null=True)  # the digest of its one_at_a_time value, until it is done
+    has_turn = models.BooleanField(db_default=False)
+
+    status = models.CharField(max_length=12, choices=Status)
+    reason = models.CharField(max_length=24, blank=True, choices=Reason)
+    ended_at = models.DateTimeField(null=True)
+    error_type = models.CharField(max_length=24, blank=True)
+    degraded = models.BooleanField()
+    latency_ms = models.BigIntegerField(null=True)  # without the time spent waiting for people
+    tokens = models.BigIntegerField()
+
+    class Meta:
+        indexes = [
+            models.Index("agent", "id", name="run_by_agent"),
+            models.Index("principal", "id", name="run_by_principal"),
+            models.Index("tenant", "id", name="run_by_tenant", condition=~Q(tenant="")),
+            models.Index("status", "id", name="run_by_status", condition=~Q(status="completed")),
+            models.Index("reason", "id", name="run_by_reason", condition=~Q(reason="")),
+            models.Index("owner", name="run_owned", condition=~Q(owner="")),
+            models.Index("wake_at", name="run_due", condition=Q(wake_at__isnull=False)),
+            models.Index("turn", "id", name="run_in_line", condition=Q(turn__isnull=False)),
+        ]
+        constraints = [
+            models.UniqueConstraint(
+                "idempotency", name="run_once", condition=Q(idempotency__isnull=False)
+            ),
+            models.UniqueConstraint(
+                "turn", name="run_one_at_a_time", condition=Q(has_turn=True, turn__isnull=False)
+            ),
+        ]
+
+
+class Event(models.Model):
+    """One entry of a run's journal: a clear header, an encrypted payload, a link of the chain."""
+
+    pk = models.CompositePrimaryKey("run_id", "seq")
+    run = models.ForeignKey(Run, models.DO_NOTHING, db_index=False, db_constraint=False)
+    seq = models.IntegerField()
+    at = models.BigIntegerField()  # milliseconds since 1970
+    kind = models.CharField(max_length=24)
+    address = models.TextField(blank=True)
+    target = models.TextField(blank=True)  # the tool or the model
+    actor = models.TextField(blank=True)
+    subject = models.TextField(blank=True)  # a keyed digest
+    usage = models.TextField(blank=True)  # JSON as text: the chain covers these very bytes
+    payload = models.BinaryField()
+    hash = models.BinaryField()
+
+    class Meta:
+        indexes = [models.Index("subject", name="event_by_subject", condition=~Q(subject=""))]
+
+
+class Signal(models.Model):
+    """Word to a run from anyone but its owner, kept until the owner puts it in the journal."""
+
+    run = models.ForeignKey(Run, models.DO_NOTHING, db_index=False, db_constraint=False)
+    kind = models.CharField(max_length=24)
+    address = models.TextField(blank=True)
+    actor = models.TextField()
+    payload = models.BinaryField()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["run", "kind", "address"], name="signal_once")
+        ]

@@ -1,0 +1,162 @@
+"""One HTTP/1.1 connection, read by llhttp's C parser.
+
+General clients hide the two things that a payment needs: a deadline for the whole exchange,
+and certainty about whether a single byte was sent.
+"""
+
+import socket
+import ssl
+import time
+from functools import cache
+
+import httptools
+import httpx
+
+from harness.errors import ErrorType, Failure
+from harness.net.egress import Origin
+
+MAX_REPLY_BYTES = 16 * 1024 * 1024
+_MAX_HEAD_BYTES = 256 * 1024
+
+
+class ClosedUnanswered(Failure):
+    """Before any reply. On a kept connection, that is usually the server's idle timer."""
+
+    def __init__(self, host: str) -> None:
+        message = f"{host} closed the connection without answering"
+        super().__init__(ErrorType.NETWORK, message, maybe_done=True)
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+def too_large() -> Failure:
+    message = f"the reply is larger than the limit of {MAX_REPLY_BYTES // 2**20} MiB"
+    return Failure(ErrorType.VALIDATION_ERROR, message, maybe_done=True)
+
+
+class Connection:
+    def __init__(self, origin: Origin, addresses: list[str], deadline: float) -> None:
+        self.host = origin.authority
+        self.idle_since = 0.0
+        self.reusable = False
+        try:
+            self._socket = _connect(addresses, origin.port, deadline)
+            if origin.scheme == "https":
+                self._socket.settimeout(_left(deadline))
+                self._socket = _tls().wrap_socket(self._socket, server_hostname=origin.host)
+        except TimeoutError:
+            raise Failure(ErrorType.TIMEOUT, f"connecting to {self.host} took too long") from None
+        except OSError as error:
+            cause = getattr(error, "verify_message", None) or error.strerror
+            raise Failure(ErrorType.NETWORK, f"can't connect to {self.host}: {cause}") from None
+
+    def is_open(self) -> bool:
+        """An idle connection has nothing to read. If it has, the server has hung up."""
+        self._socket.settimeout(0)
+        try:
+            self._socket.recv(1)
+        except OSError as error:
+            return isinstance(error, BlockingIOError | ssl.SSLWantReadError)
+        return False
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def exchange(self, request: bytes, head_only: bool, deadline: float) -> "RawReply":
+        self.reusable = False
+        reply = RawReply(head_only)
+        # A worker that was frozen must not send on waking: an operator may have sent it again.
+        if (left := deadline - time.time()) <= 0:
+            raise Failure(
+                ErrorType.TIMEOUT, f"the time ran out before anything was sent to {self.host}"
+            )
+        received = 0
+        try:
+            self._socket.settimeout(left)
+            self._socket.sendall(request)
+            while not reply.complete:
+                self._socket.settimeout(_left(deadline))
+                if not (data := self._socket.recv(65536)):
+                    if not reply.ends_with_connection():
+                        raise ConnectionResetError
+                    break
+                received += len(data)
+                if received > (MAX_REPLY_BYTES if reply.status else 0) + _MAX_HEAD_BYTES:
+                    raise too_large()
+                reply.parser.feed_data(data)
+        except TimeoutError:
+            message = f"{self.host} did not answer in time"
+            raise Failure(ErrorType.TIMEOUT, message, maybe_done=True) from None
+        except OSError:
+            if not received:
+                raise ClosedUnanswered(self.host) from None
+            message = f"{self.host} closed the connection in the middle of its reply"
+            raise Failure(ErrorType.NETWORK, message, maybe_done=True) from None
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            if not reply.complete:
+                message = f"the reply from {self.host} is not valid HTTP"
+                raise Failure(ErrorType.NETWORK, message, maybe_done=True) from None
+            reply.keep_alive = False
+        finally:
+            del reply.parser  # they refer to each other, which only the cycle collector would free
+        self.reusable = reply.keep_alive
+        return reply
+
+
+class RawReply:
+    """The parser's callbacks, and what they gather."""
+
+    __slots__ = ("chunks", "complete", "head_only", "headers", "keep_alive", "parser", "status")
+
+    def __init__(self, head_only: bool) -> None:
+        self.head_only = head_only
+        self.status = 0
+        self.headers: dict[bytes, bytes] = {}
+        self.chunks: list[bytes] = []
+        self.complete = self.keep_alive = False
+        self.parser = httptools.HttpResponseParser(self)
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.lower()] = value
+
+    def on_headers_complete(self) -> None:
+        if self.complete:
+            raise ValueError("a second reply to one request")
+        if (status := self.parser.get_status_code()) >= 200:  # 1xx comes before the real one
+            self.status, self.complete = status, self.head_only
+
+    def on_body(self, chunk: bytes) -> None:
+        self.chunks.append(chunk)
+
+    def on_message_complete(self) -> None:
+        if self.status:
+            self.complete, self.keep_alive = True, self.parser.should_keep_alive()
+
+    def ends_with_connection(self) -> bool:
+        sized = b"content-length" in self.headers or b"transfer-encoding" in self.headers
+        return bool(self.status) and not sized
+
+
+def _left(deadline: float) -> float:
+    if (left := deadline - time.time()) <= 0:
+        raise TimeoutError
+    return left
+
+
+def _connect(addresses: list[str], port: int, deadline: float) -> socket.socket:
+    for tried, address in enumerate(addresses):
+        opened = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
+        try:
+            # Each address gets a share, so one that swallows packets leaves time for the next.
+            opened.settimeout(_left(deadline) / (len(addresses) - tried))
+            opened.connect((address, port))
+            opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return opened
+        except OSError:
+            opened.close()
+            if tried + 1 == len(addresses):
+                raise
+    raise AssertionError("no address")

@@ -1,0 +1,55 @@
+"""A bounded pool of kept connections for each tool and model."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Hashable
+from functools import cache
+
+from harness.errors import ErrorType, Failure
+from harness.net.connection import Connection
+
+MAX_IDLE_SECONDS = 50.0
+_MAX_ORIGINS = 64
+
+
+class Pool:
+    def __init__(self, size: int, wait: float) -> None:
+        self._size, self._wait = size, wait
+        self._places = threading.Semaphore(size)
+        self._idle: dict[Hashable, deque[Connection]] = {}
+
+    def enter(self, deadline: float) -> None:
+        if not self._places.acquire(timeout=max(0, min(self._wait, deadline - time.time()))):
+            raise Failure(ErrorType.TIMEOUT, f"all {self._size} connections of the pool were busy")
+
+    def leave(self) -> None:
+        self._places.release()
+
+    def take(self, key: Hashable) -> Connection | None:
+        try:
+            while True:
+                found = self._idle[key].pop()
+                if time.monotonic() - found.idle_since < MAX_IDLE_SECONDS and found.is_open():
+                    return found
+                found.close()
+        except (KeyError, IndexError):
+            return None
+
+    def keep(self, key: Hashable, connection: Connection) -> None:
+        if not connection.reusable or (key not in self._idle and len(self._idle) >= _MAX_ORIGINS):
+            connection.close()
+            return
+        connection.idle_since = now = time.monotonic()
+        idle = self._idle.setdefault(key, deque())
+        idle.append(connection)
+        try:
+            if now - idle[0].idle_since > MAX_IDLE_SECONDS:
+                idle.popleft().close()
+        except IndexError:
+            pass  # another thread took it
+
+
+@cache
+def pool_for(name: str, size: int, wait: float) -> Pool:
+    return Pool(size, wait)

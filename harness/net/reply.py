@@ -1,0 +1,107 @@
+"""A reply: its body as text or JSON, and what its status means for a retry."""
+
+import re
+import time
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from http.client import responses
+
+from harness import values
+from harness.errors import ErrorType, Failure
+from harness.net.connection import MAX_REPLY_BYTES, too_large
+from harness.values import Json
+
+_CHARSET = re.compile(r"""charset=["']?([\w.:-]+)""", re.IGNORECASE)
+_TYPES = {
+    401: ErrorType.AUTH_FAILED,
+    403: ErrorType.AUTH_FAILED,
+    408: ErrorType.TIMEOUT,
+    429: ErrorType.RATE_LIMITED,
+}
+
+
+def error_type(status: int) -> ErrorType:
+    return _TYPES.get(status, ErrorType.SERVER_ERROR if status >= 500 else ErrorType.CLIENT_ERROR)
+
+
+@dataclass(slots=True)
+class Reply:
+    status: int
+    headers: dict[bytes, bytes]
+    raw: bytes
+    host: str
+    sent_twice: bool = False  # the first time on a kept connection that then closed
+
+    def header(self, name: str) -> str:
+        return self.headers.get(name.encode(), b"").decode("latin-1")
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def media_type(self) -> str:
+        return self.header("content-type").partition(";")[0].strip().lower()
+
+    def body(self) -> bytes:
+        encoding = self.header("content-encoding").lower()
+        if encoding in ("", "identity") or not self.raw:
+            return self.raw
+        unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)
+        try:
+            body = unpacker.decompress(self.raw, MAX_REPLY_BYTES)
+        except zlib.error:
+            raise self.unreadable(f"can't be unpacked as {encoding[:20]}") from None
+        if unpacker.unconsumed_tail:
+            raise too_large()
+        return body
+
+    def text(self) -> str:
+        declared = _CHARSET.search(self.header("content-type"))
+        charset = declared[1] if declared else "utf-8"
+        try:
+            return self.body().decode(charset).removeprefix("\ufeff")
+        except (UnicodeError, LookupError):
+            cause = f"is not valid {charset}" + ("" if declared else ", and declares no charset")
+            raise self.unreadable(cause) from None
+
+    def json(self) -> Json:
+        try:
+            return values.parse(self.text().encode())
+        except ValueError as error:
+            kind = self.media_type or "no content type"
+            raise self.unreadable(f"({kind}) can't be read as JSON: {error}") from None
+
+    def unreadable(self, cause: str) -> Failure:
+        message = f"the reply from {self.host} {cause}"
+        return Failure(ErrorType.VALIDATION_ERROR, message, maybe_done=True)
+
+    def failure(self, detail: str = "") -> Failure:
+        """What a status other than 2xx means. Only a 4xx says for certain that nothing was done."""
+        status = f"{self.status} {responses.get(self.status, '')}".strip()
+        return Failure(
+            error_type(self.status),
+            f"{self.host} answered {status}{detail or self._detail()}",
+            maybe_done=self.sent_twice or self.status == 408 or not 400 <= self.status < 500,
+            retry_after=self.retry_after(),
+        )
+
+    def _detail(self) -> str:
+        if "html" in self.media_type:
+            return " with an HTML page"
+        with suppress(Failure):
+            # Written anew, so that an escaped secret or name is still found and masked.
+            return f": {values.as_text(self.json())}"
+        with suppress(Failure):
+            return f": {text}" if (text := self.text().strip()) else ""
+        return ""
+
+    def retry_after(self) -> float | None:
+        text = self.header("retry-after").strip()
+        if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text):
+            return float(text)
+        with suppress(ValueError, OverflowError):
+            return max(0.0, parsedate_to_datetime(text).timestamp() - time.time())
+        return None

@@ -1,0 +1,1 @@
+"""Find, mask and restore personal data. Nothing here touches a database or the network."""

@@ -1,0 +1,1 @@
+"""From commits to changes, and from changes to traffic."""

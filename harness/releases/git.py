@@ -1,0 +1,159 @@
+"""Read a config repository through Git's own program. Only commits are read, never a work tree."""
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.dsl.loader import MAX_BYTES
+from harness.dsl.repository import is_config_file
+from harness.errors import Invalid
+
+TIMEOUT = 300
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+_FORMAT = "%x1e%H%x1f%an%x1f%ae%x1f%s%x1f%(trailers:key=Co-authored-by,valueonly)%x1f"
+
+
+@dataclass(frozen=True)
+class Commit:
+    hash: str
+    author: str
+    email: str
+    subject: str
+    co_authors: tuple[str, ...]
+    touched: dict[str, str]  # each path, and what it was called before
+
+    def summary(self) -> dict[str, object]:
+        emails = [self.email, *self.co_authors]
+        return {
+            "commit": self.hash,
+            "author": self.author,
+            "emails": emails,
+            "subject": self.subject,
+        }
+
+
+def without_credentials(text: str) -> str:
+    return _CREDENTIALS.sub("", text)
+
+
+def git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
+    command = ["git", "-C", str(folder), "-c", "core.quotePath=false", *arguments]
+    # A hook's GIT_DIR would point every command at another repository.
+    environment = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE")}
+    try:
+        done = subprocess.run(  # noqa: S603 - no shell, and a source always follows --
+            command,
+            input=stdin,
+            capture_output=True,
+            timeout=TIMEOUT,
+            check=False,
+            env=environment | {"GIT_TERMINAL_PROMPT": "0"},
+        )
+    except FileNotFoundError:
+        raise Invalid("Git is not installed.") from None
+    except subprocess.TimeoutExpired:
+        raise Invalid(f"Git did not finish within {TIMEOUT} seconds.") from None
+    if done.returncode:
+        raise Invalid(
+            f"Git says: {without_credentials(done.stderr.decode(errors='replace').strip())}"
+        )
+    return done.stdout
+
+
+class Branch:
+    """The tip of one branch. The config may be in a subfolder of its repository."""
+
+    def __init__(self, folder: Path, name: str | None) -> None:
+        self.folder = folder
+        self._text("rev-parse", "--git-dir")
+        try:
+            self.tip = self._text(
+                "rev-parse", "--verify", "--end-of-options", f"{name or 'HEAD'}^{{commit}}"
+            ).strip()
+        except Invalid:
+            raise Invalid(f"There is no commit on {name or 'this branch'} yet.") from None
+
+    def _text(self, *arguments: str) -> str:
+        return git(self.folder, *arguments).decode(errors="replace")
+
+    def files(self) -> dict[str, bytes]:
+        blobs: dict[str, str] = {}
+        found: dict[str, bytes] = {}
+        for line in filter(None, self._text("ls-tree", "-rlz", self.tip).split("\0")):
+            details, _, path = line.partition("\t")
+            _, kind, blob, size = details.split()
+            if kind == "blob" and is_config_file(path):
+                if int(size) > MAX_BYTES:
+                    found[path] = bytes(MAX_BYTES + 1)  # enough for the loader to refuse it
+                else:
+                    blobs[path] = blob
+        stream = git(self.folder, "cat-file", "--batch", stdin="\n".join(blobs.values()).encode())
+        position = 0
+        for path in blobs:
+            start = stream.index(b"\n", position) + 1
+            end = start + int(stream[position:start].split()[2])
+            found[path], position = stream[start:end], end + 1
+        return found
+
+    def commits_since(self, base: str | None) -> list[Commit]:
+        """Newest first. If history was rewritten and `base` is gone, all of it counts."""
+        log = self._text(
+            "log",
+            "--ignore-missing",
+            "--topo-order",
+            "--relative",
+            "--name-status",
+            "-M",
+            "-c",
+            f"--format={_FORMAT}",
+            self.tip,
+            *([f"^{base}"] if base else []),
+            "--",
+        )
+        return [_commit(record) for record in log.split("\x1e")[1:] if record.count("\x1f") >= 5]
+
+    def tip_commit(self) -> Commit:
+        return _commit(self._text("log", "-1", f"--format={_FORMAT}", self.tip, "--")[1:])
+
+    def uncommitted(self) -> list[str]:
+        if self._text("rev-parse", "--is-inside-work-tree").strip() != "true":
+            return []
+        edited = self._text("diff", "--name-only", "--relative", "-z", "HEAD", "--")
+        new = self._text("ls-files", "--others", "--exclude-standard", "-z")
+        return sorted(filter(is_config_file, (edited + new).split("\0")))
+
+
+def _commit(record: str) -> Commit:
+    commit, author, email, *subject, trailers, changes = record.split("\x1f")
+    rows = [line.split("\t") for line in changes.splitlines() if "\t" in line]
+    co_authors = tuple(address.lower() for address in re.findall(r"<([^<>]+)>", trailers))
+    touched = {row[-1]: row[1] for row in rows}
+    return Commit(commit, author, email.lower(), " ".join(subject), co_authors, touched)
+
+
+@contextmanager
+def open_branch(source: str, name: str | None = None) -> Iterator[Branch]:
+    if Path(source).is_dir():
+        yield Branch(Path(source), name)
+    elif ":" not in source:
+        raise Invalid(f"There is no folder {source}.")
+    else:
+        with tempfile.TemporaryDirectory(prefix="bizbuddy-") as folder:
+            wanted = [f"--branch={name}"] if name else []
+            git(
+                Path(folder),
+                "clone",
+                "--quiet",
+                "--bare",
+                "--single-branch",
+                *wanted,
+                "--",
+                source,
+                ".",
+            )
+            yield Branch(Path(folder), None)

@@ -1,0 +1,61 @@
+"""Enter a step, or one of its items: its condition, its question, its action, its fallbacks."""
+
+from collections.abc import Callable
+
+from harness.calls.attempts import error_of
+from harness.calls.context import Context
+from harness.dsl import plan
+from harness.dsl.expressions import Scope
+from harness.errors import OUTAGES, Failure
+from harness.journal.events import Kind
+from harness.privacy.known import marked
+from harness.steps import approval, llm_call, output, tool_call, wait
+from harness.values import Json
+
+_TYPES: dict[str, Callable[[Context, str, plan.Step, Scope], dict[str, Json]]] = {
+    "tool_call": tool_call.run,
+    "llm_call": llm_call.run,
+    "approval": approval.run,
+    "wait": wait.run,
+    "set": output.run,
+    "stop": output.run,
+}
+
+
+def enter(context: Context, address: str, step: plan.Step, scope: Scope) -> None:
+    """Records the result at `address`, or raises Pending."""
+    try:
+        if step.when and not has_begun(context, address) and not step.when(scope):
+            context.record(Kind.STEP_SKIPPED, address)
+            return
+        if step.question and step.type != "tool_call":  # there, it comes with the tool's input
+            approval.ask(context, f"{address}/approval", step, step.question, scope)
+        context.record(Kind.STEP_COMPLETED, address, **_answer(context, address, step, scope))
+    except Failure as failure:
+        context.record(Kind.STEP_FAILED, address, error=error_of(failure))
+
+
+def has_begun(context: Context, address: str) -> bool:
+    state = context.state
+    return address in state.calls or address in state.questions or address in state.timers
+
+
+def _answer(context: Context, address: str, step: plan.Step, scope: Scope) -> dict[str, Json]:
+    """A write in doubt raises Pending, not Failure, so no fallback can ever follow one."""
+    try:
+        return _TYPES[step.type](context, address, step, scope)
+    except Failure as failure:
+        if failure.type not in OUTAGES:
+            raise
+        outage = failure
+    if step.fallback:
+        second = f"{address}/fallback"
+        try:
+            tool_call.call(context, second, step, step.fallback, scope, step.question)
+            return {"call": second, "layer": "fallback"}
+        except Failure as failure:
+            if failure.type not in OUTAGES:
+                raise
+    if static := step.static_fallback:
+        return marked("output", static.render(scope), static.marks) | {"layer": "static_fallback"}
+    raise outage

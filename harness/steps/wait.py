@@ -1,0 +1,25 @@
+from harness.calls.context import Context, Pending
+from harness.dsl import durations, plan
+from harness.dsl.expressions import Scope
+from harness.errors import ErrorType, Failure
+from harness.journal.events import Kind
+from harness.models.runs import Reason
+from harness.values import Json
+
+
+def run(context: Context, address: str, step: plan.Step, scope: Scope) -> dict[str, Json]:
+    assert isinstance(step.action, plan.Wait)
+    text = step.action.duration.render(scope)
+    try:
+        # A computed length may already be over, as in "until a week after delivery".
+        seconds = 0 if text == "0s" or str(text).startswith("-") else durations.seconds(text)
+    except ValueError as error:
+        raise Failure(ErrorType.VALIDATION_ERROR, f"duration: {error}") from None
+    allowed = min(seconds, step.timeout or seconds)
+    if address not in context.state.timers:
+        context.record(Kind.WAIT_STARTED, address, until=context.now + int(allowed * 1000))
+    if context.now < (until := context.state.timers[address]):
+        raise Pending(Reason.TIMER.value, until)
+    if allowed < seconds:
+        raise Failure(ErrorType.TIMEOUT, "the step ran out of time")
+    return {"output": {}}

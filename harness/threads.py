@@ -1,0 +1,72 @@
+"""Concurrency that is the same on gevent, in `serve` and `worker`, as on ordinary threads."""
+
+import logging
+import os
+import queue
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+def on_gevent() -> bool:
+    monkey = sys.modules.get("gevent.monkey")
+    return bool(monkey and monkey.is_module_patched("threading"))
+
+
+def spawn(work: Callable[..., object], *arguments: Any) -> None:
+    if on_gevent():
+        sys.modules["gevent"].spawn_raw(work, *arguments)  # a tenth of a patched Thread's cost
+    else:
+        threading.Thread(target=work, args=arguments, daemon=True).start()
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Mailbox(Generic[T]):
+    def __init__(self) -> None:
+        self._queue: queue.SimpleQueue[T] = queue.SimpleQueue()
+        self.put = self._queue.put
+
+    def get(self, timeout: float | None = None) -> T | None:
+        try:
+            return self._queue.get(timeout=None if timeout is None else max(timeout, 0))
+        except queue.Empty:
+            return None
+
+    def take(self, timeout: float | None = None, most: int = 1_000_000) -> list[T]:
+        """Wait for one message, then take whatever else has arrived. For a single reader."""
+        first = self.get(timeout)
+        taken = [] if first is None else [first]
+        while len(taken) < most and not self._queue.empty():
+            taken.append(self._queue.get())
+        return taken
+
+
+class Batcher(Generic[T]):
+    """Hands what is pending to one background thread. It never waits to fill a batch."""
+
+    def __init__(self, handle: Callable[[list[T]], None], most: int) -> None:
+        self._handle, self._most = handle, most
+        self._mailboxes: dict[int, Mailbox[T]] = {}  # by process: threads don't survive a fork
+
+    def add(self, item: T) -> None:
+        mailbox = self._mailboxes.get(os.getpid())
+        if mailbox is None:
+            new: Mailbox[T] = Mailbox()
+            if (mailbox := self._mailboxes.setdefault(os.getpid(), new)) is new:
+                spawn(self._serve, mailbox)
+        mailbox.put(item)
+
+    def _serve(self, mailbox: Mailbox[T]) -> None:
+        while True:
+            try:
+                self._handle(mailbox.take(most=self._most))
+            except Exception:
+                log.exception("A background batch failed")

@@ -1,0 +1,134 @@
+"""Every call to a tool passes here: validate, permit, approve, record, call, validate, record."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from harness import values
+from harness.access import principals
+from harness.calls import attempts, questions
+from harness.calls.context import Context
+from harness.dsl import plan
+from harness.dsl.expressions import Scope
+from harness.errors import ErrorType, Failure
+from harness.journal.events import Entry, Kind
+from harness.journal.state import Call
+from harness.models.runs import Mode
+from harness.net.keys import keyring
+from harness.privacy.known import at_path, marked
+from harness.values import Json, Mark
+from harness.versions import routing
+
+
+@dataclass(slots=True)
+class Request:
+    """What a step wants of a tool. The input is made only if the journal doesn't hold it."""
+
+    tool: plan.Tool
+    make_input: Callable[[], Json]
+    marks: Sequence[Mark] = ()
+    question: plan.Question | None = None  # the step's own, asked beside the tool's
+    scope: Scope | None = None
+
+
+def call_tool(context: Context, address: str, step: plan.Step, request: Request) -> Json:
+    tool, settings = request.tool, request.tool.config
+
+    def prepare(call: Call | None) -> tuple[dict[str, Json], attempts.Perform]:
+        _check_permission(context, tool)
+        if call and call.attempts:
+            first, tool_input = {}, call.input
+        else:
+            tool_input = _approved_input(context, address, request)
+            first = marked("input", tool_input, request.marks)
+            if tool.writes:
+                scope = context.tool_scope(tool_input)
+                first["key"] = tool.key.render(scope) if tool.key else secrets.token_hex(16)
+        effect = context.effects.tool
+        return first, lambda attempt: _success(tool, effect(tool, tool_input, attempt))
+
+    window = settings.idempotency_window if settings.idempotent else 0
+    terms = attempts.Terms(
+        tool.name, step.attempts, settings.timeout, step.timeout, address, tool.writes, window
+    )
+    return attempts.result_of(context, address, terms, prepare)
+
+
+def missing_permissions(
+    agent: plan.Plan, needed: frozenset[str], roles: frozenset[str], narrowed: Sequence[str] | None
+) -> list[str]:
+    return sorted(
+        permission
+        for permission in needed
+        if roles.isdisjoint(agent.grants[permission])
+        or (narrowed is not None and permission not in narrowed)
+    )
+
+
+def _check_permission(context: Context, tool: plan.Tool) -> None:
+    """At each attempt, so that a role taken away during a pause is honoured."""
+    run = context.identity
+    if run.mode == Mode.UNRELEASED:
+        if tool.writes and routing.anything_released(None):
+            raise Failure(
+                ErrorType.PERMISSION_DENIED,
+                f"{tool.name} writes, and this installation has released agents, so an unreleased "
+                "run may not call it; release the change, or try it with another BIZBUDDY_HOME",
+            )
+        return
+    if tool.permissions:
+        principal = principals.named(run.principal)
+        roles = principal.roles if principal else frozenset()
+        narrowed = context.state.accepted.get("permissions")
+        if missing := missing_permissions(context.plan, tool.permissions, roles, narrowed):
+            message = f"{run.principal} lacks {', '.join(missing)}, which {tool.name} needs"
+            raise Failure(ErrorType.PERMISSION_DENIED, message)
+
+
+def _approved_input(context: Context, address: str, request: Request) -> Json:
+    """Once a person has been shown an input, that stored input is the only one that can run."""
+    tool, asked, step_address = request.tool, context.state.questions, f"{address}/approval"
+    if shown := asked.get(step_address) or asked.get(address):
+        tool_input = shown.input
+    else:
+        tool_input = tool.input.with_defaults(request.make_input())
+        if fault := tool.input.fault(tool_input):
+            raise Failure(ErrorType.VALIDATION_ERROR, f"input of {tool.name}: {fault[1]}")
+    for where, question in ((step_address, request.question), (address, tool.question)):
+        if question:
+            scope = request.scope if where == step_address else context.tool_scope(tool_input)
+            questions.answer_to(
+                context,
+                where,
+                question,
+                scope or {},
+                about=tool.config.description or tool.name,
+                tool=tool.name,
+                tool_input=tool_input,
+                marks=request.marks,
+            )
+    return tool_input
+
+
+def checked_output(tool: plan.Tool, output: Json) -> dict[str, Json]:
+    """The payload that records `output`, cut down to the tool's schema."""
+    if output is not None or not tool.request.config.not_found:
+        output = tool.output.with_defaults(tool.output.trim(output))
+        if fault := tool.output.fault(output):
+            message = f"the reply of {tool.name} doesn't fit its output_schema: {fault[1]}"
+            raise Failure(ErrorType.VALIDATION_ERROR, message, maybe_done=True)
+    return marked("output", output, tool.marks)
+
+
+def _success(tool: plan.Tool, output: Json) -> Entry:
+    entry = Entry(Kind.CALL_SUCCEEDED, payload=checked_output(tool, output))
+    if tool.config.subject:
+        found: list[Json] = []
+        at_path(output, tool.config.subject.split("."), found.append)
+        subjects = {subject_digest(values.as_text(x)) for x in found if x is not None}
+        entry.subject = " ".join(sorted(subjects))
+    return entry
+
+
+def subject_digest(subject: str) -> str:
+    return keyring().digest("subject", subject.encode()).hex()

@@ -1,0 +1,116 @@
+"""Tools of the kind `http`."""
+
+from collections.abc import Callable
+from urllib.parse import quote
+from xml.sax.saxutils import escape
+
+from harness import values
+from harness.calls.context import Attempt
+from harness.dsl import plan
+from harness.dsl.expressions import Scope
+from harness.errors import ErrorType, Failure
+from harness.net import egress, http
+from harness.net.pool import pool_for
+from harness.net.reply import Reply
+from harness.net.secrets import VARIABLES, Secrets
+from harness.tools import urls
+from harness.values import Json
+
+_WITHHELD = " (its words are not kept, because they may be personal)"
+_ESCAPES: dict[str, Callable[[Json], str]] = {
+    "xml": lambda value: escape(values.as_text(value), {'"': "&quot;", "'": "&apos;"}),
+    "json": lambda value: (
+        values.encode(value).decode()[1:-1]
+        if isinstance(value, str)
+        else values.encode(value).decode()
+    ),
+    "urlencoded": lambda value: quote(values.as_text(value), safe=""),
+}
+
+
+def call(tool: plan.Tool, tool_input: Json, attempt: Attempt) -> Json:
+    secrets = Secrets()
+    scope = {"input": tool_input, "run": attempt.run, "var": VARIABLES, "secret": secrets}
+    try:
+        request = _request(tool, scope, attempt)
+        if secrets.used and not request.reviewed_host:
+            _check_host_is_listed(request)
+        return secrets.hide(_output(tool, http.send(request)))
+    except Failure as failure:
+        failure.message = secrets.hide(failure.message)
+        raise
+
+
+def _request(tool: plan.Tool, scope: Scope, attempt: Attempt) -> http.Request:
+    template, settings = tool.request, tool.request.config
+    url, reviewed = urls.fill(template.url, scope)
+    if settings.query and (query := urls.encoded(template.query.render(scope))):
+        url += ("&" if "?" in url else "?") + query
+    given = template.headers.render(scope)
+    headers = {name: values.as_text(value) for name, value in given.items() if value is not None}
+    body = _body(template, scope, headers)
+    if attempt.key:
+        headers["Idempotency-Key"] = quote(attempt.key, safe="!\"#$&'()*+,/:;<=>?@[\\]^`{|}")
+    return http.Request(
+        settings.method,
+        url,
+        attempt.deadline,
+        pool_for(tool.name, settings.pool.size, settings.pool.wait),
+        attempt.rules,
+        headers,
+        body,
+        reviewed_host=reviewed,
+        writes=tool.writes,
+        repeatable=not tool.writes or tool.config.idempotent,
+        connect_timeout=settings.connect_timeout,
+    )
+
+
+def _body(template: plan.HttpRequest, scope: Scope, headers: dict[str, str]) -> bytes | None:
+    declared = next((x for name, x in headers.items() if name.lower() == "content-type"), None)
+    if template.json:
+        media_type, body = "application/json", values.encode(template.json.render(scope))
+    elif template.form:
+        media_type = "application/x-www-form-urlencoded"
+        body = urls.encoded(template.form.render(scope)).encode()
+    elif template.body is not None:
+        media_type = "text/plain; charset=utf-8"
+        # A value stays a value in whatever language the body is declared to be.
+        text = next(
+            (f for k, f in _ESCAPES.items() if k in (declared or "").lower()), values.as_text
+        )
+        parts = (p if isinstance(p, str) else text(p.template.render(scope)) for p in template.body)
+        body = "".join(parts).encode()
+    else:
+        return None
+    if declared is None:
+        headers["Content-Type"] = media_type
+    return body
+
+
+def _check_host_is_listed(request: http.Request) -> None:
+    origin, _ = http.split(request.url)
+    if not egress.is_listed(origin, request.rules.allow):
+        raise Failure(
+            ErrorType.PERMISSION_DENIED,
+            f"{origin.host} came from run data, so it gets no secret unless it is listed under "
+            "egress.allow in bizbuddy.yaml",
+        )
+
+
+def _output(tool: plan.Tool, reply: Reply) -> Json:
+    if reply.status in tool.request.config.not_found and not (tool.writes and reply.sent_twice):
+        return None
+    if not reply.ok:
+        raise reply.failure(_WITHHELD if tool.marks else "")
+    expected = tool.output.type.kind
+    if not reply.raw.strip():
+        return {} if expected == "object" else None
+    if expected in ("any", "string") and not tool.marks and "json" not in reply.media_type:
+        if expected == "any" and tool.writes and "html" in reply.media_type:
+            # Far more often a proxy's sign-in page than a receipt.
+            raise reply.unreadable(
+                "is an HTML page; if that means success, set output_schema: string"
+            )
+        return reply.text()
+    return reply.json()

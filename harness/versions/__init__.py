@@ -1,0 +1,1 @@
+"""Stored versions as compiled plans, and which version a request goes to."""
