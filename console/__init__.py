@@ -1,0 +1,1 @@
+"""The Django project: settings, pages, API and command line."""

@@ -1,0 +1,1 @@
+"""The API under /api/v1, a module for each resource."""

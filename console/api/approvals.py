@@ -1,0 +1,91 @@
+from datetime import datetime
+from typing import Any, Literal
+
+from django.http import HttpResponse
+from ninja import Query, Router
+from pydantic import BaseModel, Field
+
+from console.api.base import Body, Listing, Paging, Request, Words, answer, listing, responses
+from harness.access import visibility
+from harness.audit import listing as lists
+from harness.audit import summaries
+from harness.engine import approvals
+from harness.models import Approval
+from harness.values import Json
+
+router = Router(tags=["Approvals"])
+
+Status = Literal["pending", "approved", "rejected", "expired", "withdrawn"]
+
+
+class ApprovalOut(BaseModel):
+    id: str
+    run_id: str
+    agent: str
+    status: Status
+    title: str
+    show: dict[str, Any]
+    tool: str | None
+    input: Any
+    amount: float | None
+    approvers: list[str]
+    requested_by: str
+    created_at: datetime
+    expires_at: datetime
+    decided_by: str | None
+    decided_at: datetime | None
+    comment: str
+
+
+class ApprovalFilter(Paging):
+    status: Status | Literal["decided"] | None = None
+    mine: bool = Field(False, description="Only those that this account may decide.")
+
+
+class Decision(Body):
+    decision: Literal["approve", "reject"]
+    comment: Words | None = Field(None, description="Required with a rejection.")
+
+
+@router.get("/approvals", response=responses(Listing[ApprovalOut]))
+def list_approvals(request: Request, query: Query[ApprovalFilter]) -> HttpResponse:
+    """Pending approvals come oldest first, and all others newest first."""
+    found = lists.approvals(request.auth, query.status, mine=query.mine)
+    page = lists.page(found, query.cursor, query.limit, oldest_first=query.status == "pending")
+    return listing(map(_as_json, page.rows), page.next, query, ApprovalOut)
+
+
+@router.get("/approvals/{approval_id}", response=responses(ApprovalOut))
+def get_approval(request: Request, approval_id: str) -> HttpResponse:
+    return answer(_as_json(visibility.approval(request.auth, approval_id)))
+
+
+@router.post("/approvals/{approval_id}/decision", response=responses(ApprovalOut))
+def decide(request: Request, approval_id: str, body: Decision) -> HttpResponse:
+    """A second decision gets 409."""
+    approve, comment = body.decision == "approve", body.comment or ""
+    return answer(
+        _as_json(approvals.decide(request.auth, approval_id, approve=approve, comment=comment))
+    )
+
+
+def _as_json(approval: Approval) -> dict[str, Json]:
+    summary = summaries.of(approval)
+    return {
+        "id": approval.pk,
+        "run_id": approval.run_id,
+        "agent": approval.agent,
+        "status": approval.status,
+        "title": summary.title,
+        "show": summary.show,
+        "tool": approval.tool or None,
+        "input": summary.input,
+        "amount": summary.amount,
+        "approvers": summary.approvers,
+        "requested_by": approval.requested_by or approval.principal,
+        "created_at": approval.created_at,
+        "expires_at": approval.expires_at,
+        "decided_by": approval.decided_by or None,
+        "decided_at": approval.decided_at,
+        "comment": summary.comment,
+    }

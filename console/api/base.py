@@ -1,0 +1,185 @@
+"""What every call shares: tokens, JSON with exact decimals, lists and problem documents."""
+
+import logging
+from collections.abc import Callable, Iterable
+from http import HTTPStatus
+from typing import Annotated, Any, Generic, TypeVar
+
+from django.conf import settings
+from django.core.exceptions import RequestDataTooBig
+from django.http import HttpRequest, HttpResponse
+from ninja import NinjaAPI, Query
+from ninja.errors import AuthenticationError, HttpError, ValidationError
+from ninja.parser import Parser
+from ninja.security import HttpBearer
+from pydantic import BaseModel, ConfigDict, Field
+
+from harness import errors, values
+from harness.access import principals
+from harness.access.principals import Principal
+from harness.models.connections import OUTAGE
+from harness.values import Json
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+STATUSES: dict[type[Exception], int] = {
+    errors.Invalid: 422,
+    errors.Denied: 403,
+    errors.NotFound: 404,
+    errors.Conflict: 409,
+    errors.Unavailable: 503,
+}
+NO_CONTROL_CHARACTERS = r"^[^\x00-\x1f\x7f]*$"
+Label = Annotated[str, Field(min_length=1, max_length=254, pattern=NO_CONTROL_CHARACTERS)]
+Words = Annotated[str, Field(max_length=2000, pattern=r"^[^\x00]*$")]
+
+
+class Request(HttpRequest):
+    auth: Principal
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Paging(BaseModel):
+    cursor: str | None = Field(None, description="The `next` of the page before.")
+    limit: int = Field(100, ge=1, le=1000)
+    fields: str | None = Field(None, description="The fields to return, separated by commas.")
+
+
+Paged = Query[Paging]
+
+
+class Listing(BaseModel, Generic[T]):
+    items: list[T]
+    next: str | None
+
+
+class Problem(BaseModel):
+    """RFC 9457."""
+
+    type: str
+    title: str
+    status: int
+    detail: str
+    field: str | None = None
+
+
+def answer(body: Json, status: int = 200, media_type: str = "application/json") -> HttpResponse:
+    content = values.encode(body)
+    headers = {
+        "Content-Type": media_type,
+        "Content-Length": str(len(content)),
+        "Cache-Control": "no-store",
+        "X-Content-Type-Options": "nosniff",
+    }
+    return HttpResponse(content, status=status, headers=headers)
+
+
+def listing(
+    items: Iterable[dict[str, Json]], following: str | None, paging: Paging, shape: type[BaseModel]
+) -> HttpResponse:
+    if paging.fields:
+        wanted = [name.strip() for name in paging.fields.split(",")]
+        if unknown := [name for name in wanted if name not in shape.model_fields]:
+            known = ", ".join(shape.model_fields)
+            raise errors.Invalid(f"There is no field '{unknown[0]}'; there are: {known}.", "fields")
+        items = ({name: item[name] for name in wanted} for item in items)
+    return answer({"items": list(items), "next": following})
+
+
+def problem(status: int, detail: str, field: str = "") -> HttpResponse:
+    body = {
+        "type": "about:blank",
+        "title": HTTPStatus(status).phrase,
+        "status": status,
+        "detail": detail,
+    }
+    response = answer(
+        body | ({"field": field} if field else {}), status, "application/problem+json"
+    )
+    if status == 401:
+        response["WWW-Authenticate"] = "Bearer"
+    if status in (429, 503):
+        response["Retry-After"] = "1"
+    return response
+
+
+def responses(shape: Any, *also: int) -> dict[Any, Any]:
+    """For the OpenAPI document."""
+    refusals = frozenset({400, 401, 403, 404, 409, 413, 422, 429, 503})
+    return {**dict.fromkeys((200, *also), shape), refusals: Problem}
+
+
+class Token(HttpBearer):
+    def __call__(self, request: HttpRequest) -> Principal | None:
+        scheme, _, token = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
+        return self.authenticate(request, token.strip()) if scheme.lower() == "bearer" else None
+
+    def authenticate(self, request: HttpRequest, token: str) -> Principal | None:
+        return principals.with_token(token)
+
+
+class _ExactJson(Parser):
+    def parse_body(self, request: HttpRequest) -> Json:
+        return values.parse(request.body)
+
+
+api = NinjaAPI(
+    title="BizBuddy",
+    version="1",
+    description="Invoke agents, read their runs and decide their approvals.",
+    auth=Token(),
+    parser=_ExactJson(),
+    docs_url=None,
+    urls_namespace="api",
+)
+
+
+def _handles(*kinds: type[Exception]) -> Callable[[Callable[[Any], HttpResponse]], None]:
+    def register(describe: Callable[[Any], HttpResponse]) -> None:
+        for kind in kinds:
+            api.add_exception_handler(kind, lambda _, error: describe(error))
+
+    return register
+
+
+@_handles(*STATUSES)
+def _refused(error: errors.Refusal) -> HttpResponse:
+    return problem(STATUSES[type(error)], str(error), getattr(error, "field", ""))
+
+
+@_handles(AuthenticationError)
+def _unknown(_: Exception) -> HttpResponse:
+    return problem(401, "Send a token from `bizbuddy token add` as Authorization: Bearer TOKEN.")
+
+
+@_handles(ValidationError)
+def _malformed(error: ValidationError) -> HttpResponse:
+    first = error.errors[0]
+    where, *path = first["loc"]
+    field = ".".join(map(str, path[1:] if where == "body" else path[-1:])) or str(where)
+    complaint = "is not a known field" if first["type"] == "extra_forbidden" else first["msg"]
+    return problem(422, f"'{field}': {complaint}.", field)
+
+
+@_handles(HttpError)
+def _unreadable(error: HttpError) -> HttpResponse:
+    return problem(
+        error.status_code, f"The body can't be read as JSON: {error.__cause__ or error}."
+    )
+
+
+@_handles(RequestDataTooBig)
+def _too_big(_: Exception) -> HttpResponse:
+    return problem(
+        413, f"The body is larger than the limit of {settings.DATA_UPLOAD_MAX_MEMORY_SIZE:,} bytes."
+    )
+
+
+@_handles(*OUTAGE)
+def _database_away(error: Exception) -> HttpResponse:
+    log.warning("The database is not answering: %s", error)
+    return problem(503, "The database is not answering.")

@@ -1,0 +1,20 @@
+from django.db import Error
+from django.http import HttpRequest, HttpResponse
+from django.views.decorators.http import require_safe
+
+from console.api.base import Token, answer
+from harness.access.principals import May
+from harness.engine.sweeper import live_workers
+
+
+@require_safe
+def health(request: HttpRequest) -> HttpResponse:
+    """200 while runs can be accepted. With no worker they are still accepted, and wait."""
+    try:
+        workers, viewer = live_workers().count(), Token()(request)
+    except Error:
+        return answer({"status": "down"}, 503)
+    body: dict[str, object] = {"status": "ok" if workers else "degraded"}
+    if viewer and viewer.may(May.READ):
+        body["checks"] = {"database": "ok", "workers": workers}
+    return answer(body)

@@ -1,0 +1,172 @@
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from django.http import HttpResponse
+from ninja import Query, Router
+from pydantic import AwareDatetime, BaseModel, Field
+
+from console.api.base import (
+    Body,
+    Label,
+    Listing,
+    Paged,
+    Paging,
+    Request,
+    Words,
+    answer,
+    listing,
+    responses,
+)
+from harness.access import visibility
+from harness.audit import listing as lists
+from harness.audit import trail
+from harness.engine import accept, interventions, outcomes
+from harness.errors import Invalid
+from harness.models import Run
+from harness.values import Json
+
+router = Router(tags=["Runs"])
+
+RunStatus = Literal["queued", "running", "waiting", "completed", "failed", "rejected", "cancelled"]
+Wait = Annotated[float, Field(ge=0, le=3600, description="Seconds to wait for the run.")]
+
+
+class RunError(BaseModel):
+    type: str
+    step: str | None
+    message: str
+
+
+class RunOut(BaseModel):
+    run_id: str
+    trace_id: str
+    agent: str
+    version: str
+    status: RunStatus
+    output: Any
+    error: RunError | None
+    degraded: bool
+    reason: str | None = Field(description="What it waits for.")
+    created_at: datetime
+    ended_at: datetime | None
+
+
+class EventOut(BaseModel):
+    id: str
+    seq: int
+    at: datetime
+    kind: str
+    status: Literal["STARTED", "SUCCESS", "FAILED", "SKIPPED"]
+    step: str | None
+    address: str | None
+    target: str | None = Field(description="The tool or the model.")
+    actor: str | None
+    usage: dict[str, Any]
+    payload: dict[str, Any]
+
+
+class RunFilter(Paging):
+    agent: str | None = None
+    status: RunStatus | None = None
+    principal: str | None = None
+    trace_id: str | None = None
+    since: AwareDatetime | None = None
+    until: AwareDatetime | None = None
+
+
+class Settlement(Body):
+    happened: bool
+    output: Any = Field(None, description="If it happened: what the tool would have answered.")
+    address: Label | None = Field(None, description="Which call, if several are waiting.")
+    attempt: int | None = Field(None, description="Refuse if it has been sent again since.")
+
+
+class Reveal(Body):
+    reason: Words
+
+
+class AttentionOut(BaseModel):
+    run_id: str
+    agent: str
+    reason: Literal["write_in_doubt", "compensation_failed", "parked"]
+    calls: list[dict[str, Any]] = Field(description="What was sent, and how it failed.")
+
+
+@router.get("/runs", response=responses(Listing[RunOut]))
+def list_runs(request: Request, query: Query[RunFilter]) -> HttpResponse:
+    """Runs, newest first."""
+    found = lists.runs(request.auth, **query.model_dump(exclude=set(Paging.model_fields)))
+    page = lists.page(found, query.cursor, query.limit)
+    return listing(
+        (o.present(request.auth.name) for o in outcomes.of(page.rows)), page.next, query, RunOut
+    )
+
+
+@router.get("/runs/{run_id}", response=responses(RunOut))
+def get_run(request: Request, run_id: str, wait: Wait = 0) -> HttpResponse:
+    """With `wait`, it answers when the run ends or next begins to wait."""
+    return _run(request, run_id, wait)
+
+
+@router.get("/runs/{run_id}/events", response=responses(Listing[EventOut]))
+def list_events(request: Request, run_id: str, paging: Paged) -> HttpResponse:
+    """The run's journal, oldest first, with personal data masked."""
+    return _events(trail.read(visibility.run(request.auth, run_id)), paging)
+
+
+@router.post("/runs/{run_id}/reveal", response=responses(Listing[EventOut]))
+def reveal_events(request: Request, run_id: str, body: Reveal, paging: Paged) -> HttpResponse:
+    """The journal unmasked. The reveal and its reason are recorded."""
+    return _events(
+        trail.reveal(request.auth, visibility.run(request.auth, run_id), body.reason), paging
+    )
+
+
+@router.post("/runs/{run_id}/cancel", response=responses(RunOut))
+def cancel_run(request: Request, run_id: str, wait: Wait = 5) -> HttpResponse:
+    """The run starts no further step, and compensates what it has written."""
+    return _run(request, interventions.cancel(request.auth, run_id).id, wait)
+
+
+@router.post("/runs/{run_id}/settle", response=responses(RunOut))
+def settle_run(request: Request, run_id: str, body: Settlement, wait: Wait = 0) -> HttpResponse:
+    """Say whether a write in doubt happened. If it didn't, it is sent again with the same key."""
+    interventions.settle(request.auth, run_id, **body.model_dump(exclude_unset=True))
+    return _run(request, run_id, wait)
+
+
+@router.get("/attention", response=responses(Listing[AttentionOut]))
+def list_attention(request: Request, paging: Paged) -> HttpResponse:
+    """Runs that need an operator, oldest first."""
+    page = lists.page(
+        lists.needing_attention(request.auth), paging.cursor, paging.limit, oldest_first=True
+    )
+    return listing(map(_attention, page.rows), page.next, paging, AttentionOut)
+
+
+def _run(request: Request, run_id: str, wait: float) -> HttpResponse:
+    return answer(accept.await_run(request.auth, run_id, wait).present(request.auth.name))
+
+
+def _events(found: trail.Trail, paging: Paging) -> HttpResponse:
+    cursor = paging.cursor or "0"
+    if not cursor.isdecimal():
+        raise Invalid("This cursor didn't come from this list.", "cursor")
+    end = int(cursor) + paging.limit
+    items = (trail.as_json(found.run, entry) for entry in found.entries[int(cursor) : end])
+    return listing(items, str(end) if end < len(found.entries) else None, paging, EventOut)
+
+
+def _attention(run: Run) -> dict[str, Json]:
+    calls = [
+        {
+            "address": address,
+            "tool": c.target,
+            "input": c.input,
+            "key": c.key,
+            "attempt": c.attempts,
+            "error": c.error,
+        }
+        for address, c in interventions.held_calls(trail.read(run).state).items()
+    ]
+    return {"run_id": run.id, "agent": run.agent, "reason": run.reason, "calls": calls}

@@ -1,0 +1,15 @@
+from django.http import HttpRequest, HttpResponse
+from django.urls import path, re_path
+
+from console.api import approvals, invoke, runs
+from console.api.base import api, problem
+
+for module in (invoke, runs, approvals):
+    api.add_router("", module.router)
+
+
+def unknown(request: HttpRequest) -> HttpResponse:
+    return problem(404, "There is no such call. They are listed at /api/v1/openapi.json.")
+
+
+urlpatterns = [path("v1/", api.urls), re_path("", unknown)]

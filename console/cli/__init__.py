@@ -1,0 +1,26 @@
+"""The `bizbuddy` command. Each command imports what it needs, so `check` starts without Django."""
+
+import sys
+
+import click
+
+from console.cli import accounts, config, running
+from harness.errors import BizBuddyError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="bizbuddy")
+def bizbuddy() -> None:
+    """Runs a company's AI agents, durably and under control."""
+
+
+for command in (*config.COMMANDS, *accounts.COMMANDS, *running.COMMANDS):
+    bizbuddy.add_command(command)
+
+
+def main() -> None:
+    try:
+        bizbuddy()
+    except BizBuddyError as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(1)

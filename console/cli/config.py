@@ -1,0 +1,96 @@
+"""Commands about a config repository: init, check, schema and sync."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from console.boot import boot
+from console.cli.shell import actor, counted, fail_on
+from harness.errors import Invalid, NotFound
+
+FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+def init(folder: Path) -> None:
+    """Make a config repository with a `hello` agent."""
+    from console.starter import make_repository
+
+    make_repository(folder)
+    where = shlex.quote(str(folder))
+    click.echo(f"""Made a config repository in {where}. Next:
+
+  bizbuddy check {where}
+  bizbuddy run hello --config {where} --input '{{"name": "Ada"}}'
+
+To serve it, have someone other than its author release it:
+
+  bizbuddy user add olivia --role admin --role caller --email olivia@example.com
+  bizbuddy sync {where} --release --as olivia
+  bizbuddy serve""")
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=FOLDER, default=".")
+def check(folder: Path) -> None:
+    """Compile the working tree. Needs no database and no secrets."""
+    from harness.dsl.repository import compile_files, read_folder
+
+    repository = compile_files(read_folder(folder))
+    fail_on(repository.problems)
+    agents, tools = counted(len(repository.agents), "agent"), counted(len(repository.tools), "tool")
+    click.echo(f"OK: {agents} and {tools} compile.")
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=FOLDER, default=".")
+def schema(folder: Path) -> None:
+    """Write the JSON Schemas of the config files to DIR/.schemas, for editors."""
+    from console.starter import write_schemas
+
+    for path in write_schemas(folder):
+        click.echo(path)
+
+
+@click.command()
+@click.argument("source", metavar="DIR_OR_URL")
+@click.option("--branch", help="The branch to read. Default: the one that is checked out.")
+@click.option("--release", is_flag=True, help="Also approve the pending changes, at 100%.")
+@click.option("--as", "approver_name", metavar="NAME", help="The account that approves them.")
+def sync(source: str, branch: str | None, release: bool, approver_name: str | None) -> None:
+    """Record the branch's new commits as pending changes."""
+    if release != bool(approver_name):
+        raise Invalid("--release and --as NAME go together.")
+    boot()
+    from harness.access import principals
+    from harness.releases import git, rollout
+    from harness.releases.sync import sync as sync_branch
+
+    approver = principals.named(approver_name) if approver_name else None
+    if approver_name and approver is None:
+        raise NotFound(
+            f"There is no account named '{approver_name}'. Add it with `bizbuddy user add`."
+        )
+    with git.open_branch(source, branch) as tip:
+        if edits := tip.uncommitted():
+            click.echo(f"Warning: uncommitted edits are left out: {', '.join(edits)}", err=True)
+        synced = sync_branch(tip, by=actor())
+    fail_on(synced.problems)
+    for change in synced.pending if approver else ():
+        assert approver
+        rollout.check_approver(approver, change)  # all of them, before any is released
+    for change in synced.pending:
+        if approver:
+            rollout.release(approver, change.pk)
+        assert change.version
+        state = f"released by {approver.name}" if approver else "pending"
+        click.echo(
+            f"Change {change.pk}: {change.agent} {change.version.label}, from {change.commit[:8]}, {state}"
+        )
+    if not synced.pending:
+        click.echo(f"Nothing new at {synced.commit[:8]}.")
+
+
+COMMANDS = (init, check, schema, sync)

@@ -1,0 +1,78 @@
+"""Commands that run agents: run, serve, worker and demo."""
+
+from pathlib import Path
+
+import click
+
+from console.boot import boot
+from console.cli.config import FOLDER
+from console.cli.shell import fail_on
+from harness import values
+from harness.errors import Invalid, NotFound
+
+BIND = click.option("--bind", default="127.0.0.1:8000", metavar="HOST:PORT", show_default=True)
+
+
+def use_gevent() -> None:
+    """Before Django is imported, so that each greenlet gets its own connection and locale."""
+    from gevent import monkey
+
+    monkey.patch_all()
+
+
+@click.command()
+@click.argument("agent")
+@click.option(
+    "--config", "folder", metavar="DIR", type=FOLDER, default=".", help="The working tree."
+)
+@click.option("--input", "given", metavar="JSON", default="{}", help="The run's input.")
+@click.option("--subject", help="The customer whom the run is about.")
+def run(agent: str, folder: Path, given: str, subject: str | None) -> None:
+    """Run the working tree's agent in this process, recorded as unreleased."""
+    from harness.dsl.problems import suggest
+    from harness.dsl.repository import compile_files, read_folder
+
+    try:
+        agent_input = values.parse(given.encode(errors="replace"))
+    except ValueError as error:
+        raise Invalid(f"--input is not valid JSON: {error}") from None
+    repository = compile_files(read_folder(folder))
+    fail_on(repository.problems)
+    if agent not in repository.agents:
+        raise NotFound(
+            f"There is no agent named '{agent}'{suggest(agent, repository.agents) or '.'}"
+        )
+    boot()
+    from console.cli.trial import run_here
+
+    result = run_here(repository.agents[agent], agent_input, subject)
+    click.echo(values.pretty(result))
+    raise SystemExit(0 if result["status"] in ("completed", "waiting") else 1)
+
+
+@click.command()
+@BIND
+@click.option("--processes", type=click.IntRange(1, 256), default=1, show_default=True)
+@click.option("--no-worker", is_flag=True, help="Leave the runs to `bizbuddy worker` processes.")
+def serve(bind: str, processes: int, no_worker: bool) -> None:
+    """Serve the console and the API, each process with a Celery worker inside."""
+    use_gevent()
+    boot()
+    from console import processes as servers
+
+    servers.serve(
+        bind, processes, not no_worker, lambda: print(f"BizBuddy is at http://{bind}/", flush=True)
+    )
+
+
+@click.command()
+def worker() -> None:
+    """Run a Celery worker alone."""
+    use_gevent()
+    boot()
+    from console import processes
+
+    processes.work()
+
+
+COMMANDS = (run, serve, worker)

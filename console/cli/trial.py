@@ -1,0 +1,61 @@
+"""`bizbuddy run`: one unreleased run, with its approvals asked on the terminal."""
+
+import sys
+
+import click
+
+from console.cli.shell import actor
+from harness import values
+from harness.access.principals import Principal
+from harness.audit import summaries
+from harness.dsl.plan import Plan
+from harness.engine import accept, approvals
+from harness.engine.worker import Worker
+from harness.models import Approval, Run
+from harness.models.runs import Mode
+from harness.values import Json
+from harness.versions import plans
+
+
+def run_here(plan: Plan, agent_input: Json, subject: str | None) -> Json:
+    me = Principal(actor(), frozenset({"caller"}))
+    version = plans.compiled(plans.freeze(plan, draft=True).pk)
+    journal = accept.prepare(
+        me, version, accept.Request(agent_input, subject=subject), Mode.UNRELEASED
+    )
+    run_id = journal.identity.id
+    worker = Worker(only=[run_id])
+    worker.start()
+    try:
+        outcome = accept.start(journal, version, wait=1)
+        while not outcome.ended or Run.objects.filter(pk=run_id).exclude(owner="").exists():
+            if outcome.now.reason == "approval" and sys.stdin.isatty():
+                _ask(run_id, me.name)
+                worker.take([run_id])
+            elif outcome.now.status == "waiting" and outcome.now.reason not in ("timer", "turn"):
+                click.echo(
+                    "The run waits for a person. It goes on under `bizbuddy serve`.", err=True
+                )
+                break
+            outcome = accept.await_run(me, run_id, wait=1)
+    finally:
+        worker.stop()
+    return outcome.present(me.name)
+
+
+def _ask(run_id: str, name: str) -> None:
+    for approval in Approval.objects.filter(run_id=run_id, status="pending").order_by("pk"):
+        summary = summaries.of(approval)
+        # As JSON, so that a customer's text can't send control codes to the terminal.
+        shown = {
+            "question": summary.title,
+            **summary.show,
+            "tool": approval.tool,
+            "input": summary.input,
+        }
+        click.echo(
+            f"\n{values.pretty({k: v for k, v in shown.items() if v not in (None, '')})}", err=True
+        )
+        approve = click.confirm("Approve?", err=True)
+        comment = "" if approve else click.prompt("Why not?", err=True)
+        approvals.record_decision(approval, name, approve, comment, own=True)

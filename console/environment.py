@@ -1,0 +1,81 @@
+"""Read the `BIZBUDDY_*` variables, refusing a value that would only fail later and obscurely."""
+
+import os
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import dj_database_url
+
+from harness.errors import SetupError
+
+
+def text(name: str, default: str = "") -> str:
+    return os.environ.get(f"BIZBUDDY_{name}", "").strip() or default
+
+
+def path(name: str) -> Path | None:
+    return Path(value).expanduser().absolute() if (value := text(name)) else None
+
+
+def switch(name: str) -> bool:
+    value = text(name, "0").lower()
+    if value not in ("0", "1", "false", "true"):
+        raise SetupError(f"BIZBUDDY_{name} must be 1 or 0.")
+    return value in ("1", "true")
+
+
+def count(name: str, default: int) -> int:
+    value = text(name, str(default))
+    if not value.isdecimal() or int(value) < 1:
+        raise SetupError(f"BIZBUDDY_{name} must be a whole number above zero.")
+    return int(value)
+
+
+def url(name: str, *schemes: str) -> str:
+    value = text(name)
+    try:
+        fits = not value or urlsplit(value).scheme in schemes
+    except ValueError:
+        fits = False
+    if not fits:
+        raise SetupError(
+            f"BIZBUDDY_{name} must be a URL that starts with {' or '.join(f'{s}://' for s in schemes)}"
+        )
+    return value
+
+
+def database(home: Path) -> dict[str, Any]:
+    if address := url("DATABASE_URL", "postgresql", "postgres"):
+        try:
+            config: dict[str, Any] = dict(dj_database_url.parse(address))
+        except ValueError:
+            raise SetupError(
+                "BIZBUDDY_DATABASE_URL can't be read; percent-encode its password."
+            ) from None
+        config["OPTIONS"] = {
+            "connect_timeout": 5,
+            # A database host that vanishes must fail a query, not hang it.
+            "keepalives_idle": 10,
+            "keepalives_interval": 2,
+            "keepalives_count": 3,
+            "tcp_user_timeout": 15_000,
+            "pool": {
+                "min_size": 2,
+                "max_size": count("DATABASE_POOL", 10),
+                "timeout": 5,
+                "reconnect_timeout": 2,
+            },
+            **config.get("OPTIONS", {}),
+        }
+        return config
+    return {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": home / "bizbuddy.sqlite3",
+        "OPTIONS": {
+            "transaction_mode": "IMMEDIATE",
+            # Patient only while connecting. After that the harness waits, without blocking others.
+            "timeout": 10,
+            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA busy_timeout=0",
+        },
+    }

@@ -1,0 +1,32 @@
+"""The WSGI application. The API has no sessions, forms or languages, so it skips their middleware."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from django.core.handlers.exception import convert_exception_to_response
+from django.core.handlers.wsgi import WSGIHandler
+from django.core.wsgi import get_wsgi_application
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "console.settings")
+
+
+class _WithoutMiddleware(WSGIHandler):
+    def load_middleware(self, is_async: bool = False) -> None:
+        self._view_middleware: list[Any] = []
+        self._template_response_middleware: list[Any] = []
+        self._exception_middleware: list[Any] = []
+        self._middleware_chain = convert_exception_to_response(self._get_response)  # type: ignore[attr-defined]
+
+
+_pages = get_wsgi_application()
+_api = _WithoutMiddleware()
+
+
+def application(environ: Any, start_response: Any) -> Iterable[bytes]:
+    path, query = environ.get("PATH_INFO", ""), environ.get("QUERY_STRING", "")
+    if "\0" in path or "%00" in query:  # PostgreSQL can't even look for it
+        start_response("400 Bad Request", [("Content-Type", "text/plain")])
+        return [b"An address can't hold a NUL character.\n"]
+    handler = _api if path.startswith(("/api/", "/health")) else _pages
+    return handler(environ, start_response)
