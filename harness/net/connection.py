@@ -32,8 +32,12 @@ def _tls() -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
-def too_large() -> Failure:
-    message = f"the reply is larger than the limit of {MAX_REPLY_BYTES // 2**20} MiB"
+def too_large(*, head: bool = False) -> Failure:
+    message = (
+        f"the reply's headers are larger than the limit of {_MAX_HEAD_BYTES // 2**10} KiB"
+        if head
+        else f"the reply is larger than the limit of {MAX_REPLY_BYTES // 2**20} MiB"
+    )
     return Failure(ErrorType.VALIDATION_ERROR, message, maybe_done=True)
 
 
@@ -84,9 +88,9 @@ class Connection:
                         raise ConnectionResetError
                     break
                 received += len(data)
-                if received > (MAX_REPLY_BYTES if reply.status else 0) + _MAX_HEAD_BYTES:
-                    raise too_large()
                 reply.parser.feed_data(data)
+                if not reply.complete:
+                    reply.check_size(received)
         except TimeoutError:
             message = f"{self.host} did not answer in time"
             raise Failure(ErrorType.TIMEOUT, message, maybe_done=True) from None
@@ -119,12 +123,16 @@ class RawReply:
         self.complete = self.keep_alive = False
         self.parser = httptools.HttpResponseParser(self)
 
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self.headers[name.lower()] = value
-
-    def on_headers_complete(self) -> None:
+    def on_message_begin(self) -> None:
         if self.complete:
             raise ValueError("a second reply to one request")
+        self.headers.clear()  # those of a 1xx
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self.status:  # a trailer must not change how the body is read
+            self.headers[name.lower()] = value
+
+    def on_headers_complete(self) -> None:
         if (status := self.parser.get_status_code()) >= 200:  # 1xx comes before the real one
             self.status, self.complete = status, self.head_only
 
@@ -134,6 +142,16 @@ class RawReply:
     def on_message_complete(self) -> None:
         if self.status:
             self.complete, self.keep_alive = True, self.parser.should_keep_alive()
+
+    def check_size(self, received: int) -> None:
+        if not self.status:
+            if received > _MAX_HEAD_BYTES:
+                raise too_large(head=True)
+            return
+        # llhttp has checked its digits. float() takes any number of them, and int() does not.
+        announced = float(self.headers.get(b"content-length", 0))
+        if announced > MAX_REPLY_BYTES or received > MAX_REPLY_BYTES + _MAX_HEAD_BYTES:
+            raise too_large()
 
     def ends_with_connection(self) -> bool:
         sized = b"content-length" in self.headers or b"transfer-encoding" in self.headers

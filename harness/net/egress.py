@@ -1,5 +1,6 @@
 """The network rule: which addresses a call may really connect to."""
 
+import re
 import socket
 import time
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from harness.dsl.config import Egress
 from harness.errors import ErrorType, Failure
 
 _EMBEDS_IPV4 = (ip_network("64:ff9b::/96"), ip_network("::/96"), ip_network("::ffff:0:0:0/96"))
+_NUMERIC = re.compile(r"[0-9][0-9.:*?]*")
 
 
 class Origin(NamedTuple):
@@ -40,7 +42,7 @@ def origin_of(start: str) -> Origin:
         host, port = url.raw_host.decode("ascii"), url.port
     except (httpx.InvalidURL, UnicodeError):
         raise Failure(ErrorType.VALIDATION_ERROR, "the URL's host is not valid") from None
-    if url.scheme not in ("http", "https") or not host or not 0 < (port or 1) < 65536:
+    if url.scheme not in ("http", "https") or not host or not (port is None or 0 < port < 65536):
         raise Failure(ErrorType.VALIDATION_ERROR, "a URL needs https:// or http://, and a host")
     if url.userinfo:
         raise Failure(ErrorType.VALIDATION_ERROR, "put credentials in a header, not in the URL")
@@ -51,6 +53,9 @@ def origin_of(start: str) -> Origin:
 
 def is_listed(origin: Origin, patterns: Sequence[str]) -> bool:
     names = (origin.host, f"{origin.host}:{origin.port}")
+    if not _NUMERIC.fullmatch(origin.host):
+        # `10.0.*` means addresses. Anyone can have a name such as 10.0.example.com.
+        patterns = [pattern for pattern in patterns if not _NUMERIC.fullmatch(pattern)]
     return any(fnmatchcase(name, pattern.lower()) for pattern in patterns for name in names)
 
 

@@ -1,6 +1,7 @@
 """Send one request: the network rule, kept connections and redirects. No cookie is ever kept."""
 
 import re
+import string
 import time
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote, urljoin
@@ -12,6 +13,7 @@ from harness.net.connection import ClosedUnanswered, Connection
 from harness.net.egress import Origin
 from harness.net.pool import Pool
 from harness.net.reply import Reply
+from harness.net.secrets import Secrets
 
 MAX_REDIRECTS = 5
 
@@ -38,6 +40,7 @@ class Request:
     writes: bool = False
     repeatable: bool = True  # may it be sent twice?
     connect_timeout: float = 5.0
+    secrets: Secrets | None = None  # which a redirect must not take to another host
 
 
 def split(url: str) -> tuple[Origin, str]:
@@ -54,7 +57,7 @@ def send(request: Request) -> Reply:
     try:
         for _ in range(MAX_REDIRECTS + 1):
             reply = _exchange(request)
-            if reply.status not in (301, 302, 303, 307, 308):
+            if reply.status not in (301, 302, 303, 307, 308) or not reply.header("location"):
                 return reply
             redirected = True
             request = _redirected(request, reply)
@@ -113,19 +116,20 @@ def _message(request: Request, origin: Origin, target: str) -> bytes:
 
 def _redirected(request: Request, reply: Reply) -> Request:
     try:
-        url = urljoin(request.url, reply.header("location"))
+        url = urljoin(request.url, quote(reply.headers[b"location"].strip(), string.punctuation))
     except ValueError:
         raise Failure(ErrorType.CLIENT_ERROR, f"{reply.host} redirected to a broken URL") from None
     same_origin = split(url)[0] == split(request.url)[0]
     if request.method in ("GET", "HEAD") and not request.writes and request.body is None:
         if same_origin:
             return replace(request, url=url)
-        return replace(request, url=url, headers={}, reviewed_host=False)
+        if not request.secrets or request.secrets.hide(url) == url:
+            return replace(request, url=url, headers={}, reviewed_host=False)
     if same_origin and reply.status in (307, 308):
         return replace(request, url=url)
     where = "" if same_origin else " to another host"
     raise Failure(
         ErrorType.CLIENT_ERROR,
         f"{reply.host} redirected the {request.method}{where} with status {reply.status}, "
-        "which is not followed; put the final address in the tool's url",
+        "which is not followed; put the final address in the config",
     )

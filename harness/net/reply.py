@@ -5,7 +5,7 @@ import time
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
+from email.utils import mktime_tz, parsedate_tz
 from http.client import responses
 
 from harness import values
@@ -20,6 +20,10 @@ _TYPES = {
     408: ErrorType.TIMEOUT,
     429: ErrorType.RATE_LIMITED,
 }
+
+
+def charset_of(content_type: str) -> str | None:
+    return found[1] if (found := _CHARSET.search(content_type)) else None
 
 
 def error_type(status: int) -> ErrorType:
@@ -46,30 +50,36 @@ class Reply:
         return self.header("content-type").partition(";")[0].strip().lower()
 
     def body(self) -> bytes:
+        """Unpacked once, and kept."""
         encoding = self.header("content-encoding").lower()
         if encoding in ("", "identity") or not self.raw:
             return self.raw
         unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)
-        try:
-            body = unpacker.decompress(self.raw, MAX_REPLY_BYTES)
-        except zlib.error:
-            raise self.unreadable(f"can't be unpacked as {encoding[:20]}") from None
-        if unpacker.unconsumed_tail:
-            raise too_large()
-        return body
+        with suppress(zlib.error):
+            body = unpacker.decompress(self.raw, MAX_REPLY_BYTES + 1)
+            if len(body) > MAX_REPLY_BYTES:
+                raise too_large()
+            if unpacker.eof and not unpacker.unused_data:  # or it is only a part of the reply
+                self.raw, self.headers[b"content-encoding"] = body, b"identity"
+                return body
+        raise self.unreadable(f"can't be unpacked as {encoding}")
 
     def text(self) -> str:
-        declared = _CHARSET.search(self.header("content-type"))
-        charset = declared[1] if declared else "utf-8"
+        return self._as_utf8().decode("utf-8-sig")
+
+    def _as_utf8(self) -> bytes:
+        declared = charset_of(self.header("content-type"))
+        charset = declared or "utf-8"
         try:
-            return self.body().decode(charset).removeprefix("\ufeff")
+            # Encoding it again refuses the lone surrogates that UTF-7 can hold and a journal can't.
+            return self.body().decode(charset).encode()
         except (UnicodeError, LookupError):
             cause = f"is not valid {charset}" + ("" if declared else ", and declares no charset")
             raise self.unreadable(cause) from None
 
     def json(self) -> Json:
         try:
-            return values.parse(self.text().encode())
+            return values.parse(self._as_utf8())
         except ValueError as error:
             kind = self.media_type or "no content type"
             raise self.unreadable(f"({kind}) can't be read as JSON: {error}") from None
@@ -103,5 +113,6 @@ class Reply:
         if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text):
             return float(text)
         with suppress(ValueError, OverflowError):
-            return max(0.0, parsedate_to_datetime(text).timestamp() - time.time())
+            if date := parsedate_tz(text):  # one that names no zone is in UTC
+                return max(0.0, mktime_tz(date) - time.time())
         return None

@@ -1,9 +1,11 @@
 """What `{{secret.NAME}}` and `{{var.NAME}}` read, at call time. Nothing else is reachable."""
 
 import base64
+import html
 import json
 import os
 import re
+from functools import lru_cache
 from urllib.parse import quote, quote_plus
 
 from harness import conf, values
@@ -12,6 +14,9 @@ from harness.values import Json
 
 HIDDEN = "[SECRET]"
 _SHORTEST_HIDDEN = 4  # shorter text turns up in ordinary data by chance
+_URL = re.compile(r"https?://[^/?]*(.*)")
+_TOKEN = re.compile(r"[\w.~-]{16,}")
+_CHOSEN_AT_RANDOM = re.compile(r"[0-9A-Z]")  # unlike /notifications, which data may well hold
 
 
 class Variables:
@@ -48,13 +53,14 @@ class Secrets:
     def hide(self, value: Json) -> Json:
         if not self.used:
             return value
-        forms = {form for secret in self.used for form in _forms(secret)}
-        longest_first = sorted(forms, key=len, reverse=True)
+        forms = _forms(tuple(self.used))
 
         def hide_in(leaf: Json) -> Json:
             if isinstance(leaf, str):
-                for form in longest_first:
+                for form in forms:
                     leaf = leaf.replace(form, HIDDEN)
+            elif type(leaf) is int and str(leaf) in forms:
+                return HIDDEN
             return leaf
 
         return values.map_leaves(value, hide_in, keys=True)
@@ -67,17 +73,32 @@ def _mounted(name: str) -> str:
     return ""
 
 
-def _forms(secret: str) -> set[str]:
-    """The ways that a server is likely to write a secret back."""
-    if len(secret) < _SHORTEST_HIDDEN:
-        return set()
-    escaped = json.dumps(secret)[1:-1]
+@lru_cache(maxsize=256)
+def _forms(secrets: tuple[str, ...]) -> list[str]:
+    """The ways that a server is likely to write these secrets back, longest first."""
+    forms = {form for secret in secrets for part in _parts(secret) for form in _escaped(part)}
+    return sorted(forms, key=len, reverse=True)
+
+
+def _parts(secret: str) -> set[str]:
+    """A webhook's URL comes back as its path, `Bearer X` as X, and a host in lower case."""
+    parts = {secret} if len(secret) >= _SHORTEST_HIDDEN else set()
+    if url := _URL.fullmatch(secret):
+        secret = url[1]
+        if _CHOSEN_AT_RANDOM.search(secret) and len(secret) >= 2 * _SHORTEST_HIDDEN:
+            parts.add(secret)
+    tokens = [token for token in _TOKEN.findall(secret) if _CHOSEN_AT_RANDOM.search(token)]
+    return {*parts, *tokens, *map(str.lower, tokens)}
+
+
+def _escaped(text: str) -> set[str]:
+    in_json = {json.dumps(text, ensure_ascii=only)[1:-1] for only in (True, False)}
     return {
-        secret,
-        quote(secret, safe=""),
-        quote(secret),
-        quote_plus(secret),
-        escaped,
-        escaped.replace("/", "\\/"),
-        base64.b64encode(secret.encode()).decode().rstrip("="),
+        text,
+        *(quote(text, safe) for safe in ("", "/", "/:@")),
+        quote_plus(text),
+        html.escape(text),
+        *in_json,
+        *(form.replace("/", "\\/") for form in in_json),
+        base64.b64encode(text.encode()).decode().rstrip("="),
     }

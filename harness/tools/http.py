@@ -11,7 +11,7 @@ from harness.dsl.expressions import Scope
 from harness.errors import ErrorType, Failure
 from harness.net import egress, http
 from harness.net.pool import pool_for
-from harness.net.reply import Reply
+from harness.net.reply import Reply, charset_of
 from harness.net.secrets import VARIABLES, Secrets
 from harness.tools import urls
 from harness.values import Json
@@ -63,6 +63,7 @@ def _request(tool: plan.Tool, scope: Scope, attempt: Attempt) -> http.Request:
         writes=tool.writes,
         repeatable=not tool.writes or tool.config.idempotent,
         connect_timeout=settings.connect_timeout,
+        secrets=scope["secret"],
     )
 
 
@@ -80,12 +81,20 @@ def _body(template: plan.HttpRequest, scope: Scope, headers: dict[str, str]) -> 
             (f for k, f in _ESCAPES.items() if k in (declared or "").lower()), values.as_text
         )
         parts = (p if isinstance(p, str) else text(p.template.render(scope)) for p in template.body)
-        body = "".join(parts).encode()
+        body = _encoded("".join(parts), charset_of(declared or "") or "utf-8")
     else:
         return None
     if declared is None:
         headers["Content-Type"] = media_type
     return body
+
+
+def _encoded(text: str, charset: str) -> bytes:
+    try:
+        return text.encode(charset)
+    except (UnicodeError, LookupError):
+        message = f"the request's body can't be written in {charset}, which its Content-Type names"
+        raise Failure(ErrorType.VALIDATION_ERROR, message) from None
 
 
 def _check_host_is_listed(request: http.Request) -> None:
@@ -104,7 +113,7 @@ def _output(tool: plan.Tool, reply: Reply) -> Json:
     if not reply.ok:
         raise reply.failure(_WITHHELD if tool.marks else "")
     expected = tool.output.type.kind
-    if not reply.raw.strip():
+    if not reply.body().strip():
         return {} if expected == "object" else None
     if expected in ("any", "string") and not tool.marks and "json" not in reply.media_type:
         if expected == "any" and tool.writes and "html" in reply.media_type:
