@@ -1,6 +1,7 @@
 """The `openai-chat` protocol: OpenAI's chat completions, and the many servers that copy it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeAlias
 
 from harness import values
@@ -12,6 +13,9 @@ from harness.values import Json
 Post: TypeAlias = Callable[[str, dict[str, str], Json], Reply]
 
 _KEPT_IN_SCHEMAS = {"type", "properties", "required", "items", "enum", "description"}
+_CUT_OFF = ("length", "model_length")
+_BROKEN_OFF = ("error", "insufficient_system_resource")
+_MOST_TOKENS = 10**9
 
 
 def complete(connection: Json, prompt: Prompt, post: Post, usage: dict[str, Json]) -> Message:
@@ -39,7 +43,11 @@ def _give_way(body: Json, refusal: Reply) -> bool:
 
 
 def _outgoing(message: Message) -> Json:
-    return message.get("raw") or {"role": message["role"], "content": message["text"]}
+    raw = message.get("raw")
+    # Providers refuse their own message back if it has neither content nor calls.
+    if raw and (raw.get("content") or raw.get("tool_calls")):
+        return raw
+    return {"role": message["role"], "content": message["text"]}
 
 
 def reduced(schema: Json) -> Json:
@@ -65,17 +73,17 @@ def read(reply: Reply, usage: dict[str, Json]) -> Message:
         choice = (body.get("choices") or [{}])[0]
         if error := body.get("error") or choice.get("error"):
             raise _error_in_body(reply, error)
+        _count(body.get("usage"), usage)
+        if (finish := choice.get("finish_reason")) in _BROKEN_OFF:
+            raise _error_in_body(reply, f"the reply ended with finish_reason {finish}")
+        if finish in _CUT_OFF:
+            choice["message"].pop("tool_calls", None)  # half of the arguments must never run
         message = _incoming(choice["message"])
-        _count(body.get("usage") or {}, usage)
     except (AttributeError, LookupError, TypeError, ValueError):
         raise reply.unreadable("is not a chat completion; check the model's base_url") from None
-    if choice.get("finish_reason") == "length":
+    if finish in _CUT_OFF:
         message["truncated"] = True
-        message.pop("tool_calls", None)  # half of the arguments must never run
-    if (
-        refusal := choice["message"].get("refusal")
-        or choice.get("finish_reason") == "content_filter"
-    ):
+    if refusal := choice["message"].get("refusal") or finish == "content_filter":
         reason = refusal if isinstance(refusal, str) else "its content filter stopped the reply"
         raise Failure(ErrorType.CLIENT_ERROR, f"the model refused: {reason}")
     return message
@@ -117,11 +125,14 @@ def _incoming(raw: Json) -> Message:
 
 
 def _count(reported: Json, usage: dict[str, Json]) -> None:
-    if reported.get("prompt_tokens") is None:
-        return
-    read, written = int(reported["prompt_tokens"]), int(reported.get("completion_tokens") or 0)
-    # Google leaves thinking out of completion_tokens, but not out of the total or the bill.
-    usage["input_tokens"] = read
-    usage["output_tokens"] = max(written, int(reported.get("total_tokens") or 0) - read)
-    if cached := (reported.get("prompt_tokens_details") or {}).get("cached_tokens"):
-        usage["cached_tokens"] = int(cached)
+    """Counts that are missing or can't be true are left out, so that the door estimates them."""
+    with suppress(AttributeError, LookupError, TypeError, ValueError):
+        read = int(reported["prompt_tokens"])
+        # Google leaves thinking out of completion_tokens, but not out of the total or the bill.
+        beyond_prompt = int(reported.get("total_tokens") or 0) - read
+        written = max(0, int(reported.get("completion_tokens") or 0), beyond_prompt)
+        if read > 0 and read + written < _MOST_TOKENS:
+            usage.update(input_tokens=read, output_tokens=written)
+            details = reported.get("prompt_tokens_details") or {}
+            if 0 < (cached := int(details.get("cached_tokens") or 0)) <= read:
+                usage["cached_tokens"] = cached

@@ -8,7 +8,7 @@ from harness.dsl.schemas import Schema
 from harness.gateway.messages import Message
 from harness.values import Json
 
-_FENCE = re.compile(r"```[A-Za-z]*(.*?)```", re.DOTALL)
+_FENCE = re.compile(r"```[A-Za-z]*+(.*?)```", re.DOTALL)  # *+ keeps it linear
 
 
 class Misfit(Exception):
@@ -34,10 +34,20 @@ def read(reply: Message, schema: Schema, restore: Callable[[Json], Json]) -> Jso
         raise Misfit("it holds no JSON object")
     if any(other != found[0] for other in found):
         raise Misfit("it holds more than one JSON object")
+    if _is_a_schema(found[0]) and "properties" not in schema.type.fields and not schema.type.open:
+        # Small models do this often, and once trimmed it may well fit.
+        raise Misfit("it repeats the schema instead of giving values")
     answer = schema.with_defaults(schema.trim(restore(found[0])))
-    if fault := schema.fault(answer):
-        raise Misfit(fault[1])
+    if schema.fault(answer):
+        # The complaint names keys and goes to the model, so keys keep their placeholders.
+        keys_masked = values.map_leaves(found[0], restore)
+        fault = schema.fault(schema.with_defaults(schema.trim(keys_masked)))
+        raise Misfit(fault[1] if fault else "one of its keys is not allowed")
     return answer
+
+
+def _is_a_schema(found: dict[str, Json]) -> bool:
+    return found.get("type") == "object" and isinstance(found.get("properties"), dict)
 
 
 def _objects_in(text: str) -> Iterator[Json]:
