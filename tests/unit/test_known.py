@@ -1,0 +1,104 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness.privacy.known import PLACEHOLDER, Known, marked, watermark
+
+EMAIL = "li.wei@example.com"
+EMAILS = [(("people", "email"), "EMAIL")]
+
+
+def knowing(*texts):
+    known = Known("trace")
+    for text in texts:
+        known.add(text, "NAME")
+    return known
+
+
+def email(number):
+    return f"[REDACTED_EMAIL_{watermark('trace')}_{number}]"
+
+
+def test_marked_fields_get_one_placeholder_for_each_value():
+    people = [{"email": x, "tier": 1} for x in (EMAIL, "b@example.com", EMAIL, None, "")]
+    masked = Known("trace").mask({"people": people}, EMAILS)
+    assert masked["people"] == [
+        {"email": x, "tier": 1} for x in (email(1), email(2), email(1), None, "")
+    ]
+    assert people[0]["email"] == EMAIL
+
+
+def test_a_marked_value_is_masked_wherever_else_it_shows_up():
+    value = {"note": f"Mail {EMAIL}.", EMAIL: 1, "people": {"email": EMAIL}}
+    assert Known("trace").mask(value, EMAILS) == {
+        "note": f"Mail {email(1)}.",
+        email(1): 1,
+        "people": {"email": email(1)},
+    }
+
+
+def test_a_mark_covers_everything_below_it_however_short():
+    masked = Known("trace").mask({"home": {"state": "TX", "no": [7]}}, [(("home",), "HOME")])
+    assert PLACEHOLDER.fullmatch(masked["home"]["state"])
+    assert PLACEHOLDER.fullmatch(masked["home"]["no"][0])
+
+
+@pytest.mark.parametrize(
+    ("known", "text", "expected"),
+    [
+        ([EMAIL], f"请联系{EMAIL}谢谢", "请联系*谢谢"),
+        ([EMAIL], f"<{EMAIL.upper()}>", "<*>"),
+        (["李伟"], "客户李伟说", "客户*说"),
+        (["Müller"], "Herr Müller.", "Herr *."),
+        (["+1 555 0100"], "call +1 555 0100", "call *"),
+        (["Ann", "Ann Lee"], "Ann Lee and Ann", "* and *"),
+        (["Ann"], "Annual Joann", "Annual Joann"),
+        (["13812345678"], "order 1381234567890123", "order 1381234567890123"),
+        (["TX", "12", "true"], "TX 12 true", "TX 12 true"),
+    ],
+)
+def test_known_values_are_found_in_text_as_whole_words(known, text, expected):
+    assert PLACEHOLDER.sub("*", knowing(*known).mask(text)) == expected
+
+
+def test_a_known_phone_is_masked_even_as_a_number():
+    masked = knowing("13812345678", "12345").mask([13812345678, 12345])
+    assert PLACEHOLDER.fullmatch(masked[0])
+    assert masked[1] == 12345
+
+
+def test_a_placeholder_is_never_masked_again():
+    known = knowing("Redacted", "Name")
+    masked = known.mask("Redacted Name")
+    assert known.mask(masked) == masked
+
+
+def test_placeholders_survive_a_restart():
+    before, after = knowing("Ann", "Bob"), Known("trace")
+    after.recall(before.unrecorded)
+    assert after.mask("Bob, Ann") == before.mask("Bob, Ann")
+    assert after.unrecorded == []
+
+
+def test_the_placeholder_of_another_run_restores_nothing():
+    foreign = Known("other").add("Bob", "NAME")
+    assert knowing("Ann").restore(foreign) == foreign
+
+
+def test_a_payload_says_where_its_personal_data_lies():
+    assert marked("output", 1, ()) == {"output": 1}
+    assert marked("output", 1, EMAILS)["marks"] == [(("output", "people", "email"), "EMAIL")]
+
+
+# One case only: a value met in another case is restored in the case that was learnt.
+TEXTS = st.text("ab1 .@-李伟é\n", max_size=10).map(str.strip)
+
+
+@given(st.lists(TEXTS, max_size=4), st.lists(TEXTS, max_size=4), st.data())
+def test_restoring_gives_back_what_was_masked(personal, others, data):
+    note = " ".join(data.draw(st.permutations(personal + others)))
+    value = {"people": [{"email": text} for text in personal], "note": note}
+    known = Known("trace")
+    masked = known.mask(value, EMAILS)
+    assert all(PLACEHOLDER.fullmatch(x["email"]) for x in masked["people"] if x["email"])
+    assert known.restore(masked) == value
