@@ -1,0 +1,107 @@
+"""The config repository: real commits of the files in `config/`, synced and released in turn."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from console.demo.home import Home
+from console.demo.people import ACTOR
+from harness.access import principals
+from harness.errors import SetupError
+from harness.releases import rollout
+from harness.releases.git import Branch, git
+from harness.releases.sync import sync
+
+SHIPPED = Path(__file__).parent / "config"
+
+
+@dataclass(frozen=True)
+class Commit:
+    author: str
+    subject: str
+    files: tuple[str, ...]
+    released_by: str | None = "olivia"  # None leaves it pending
+    instead: dict[str, str] = field(default_factory=dict)  # how its files differ from the shipped
+
+
+COMMITS = (
+    Commit(
+        "Erin Walsh",
+        "Answer questions about orders",
+        ("bizbuddy", "tools/get_order", "agents/order-question"),
+    ),
+    Commit(
+        "Mateo Silva",
+        "Add refunds, with finance approving each one over 50",
+        (
+            "tools/issue_refund",
+            "tools/freeze_stock",
+            "tools/release_stock",
+            "tools/open_ticket",
+            "agents/refund",
+        ),
+        instead={"amount > 100": "amount > 50"},
+    ),
+    Commit(
+        "Lin Zhao",
+        "Give support an overview of each customer",
+        (
+            "tools/get_customer",
+            "tools/list_orders",
+            "tools/list_vouchers",
+            "agents/customer-overview",
+        ),
+    ),
+    Commit(
+        "Erin Walsh",
+        "Send vouchers after late deliveries",
+        ("tools/send_voucher", "agents/apology-vouchers"),
+        released_by="adam",
+    ),
+    Commit("Lin Zhao", "Ask finance only about refunds over 100", ("tools/issue_refund",)),
+    Commit(
+        "Mateo Silva",
+        "Ask finance only about refunds over 500",
+        ("tools/issue_refund",),
+        released_by=None,
+        instead={"amount > 100": "amount > 500"},
+    ),
+)
+
+
+def catch_up(home: Home) -> None:
+    for commit in COMMITS:
+        if commit.subject not in home.memory.done:
+            _commit(home.config, commit)
+            _release(home.config, commit)
+            home.mark_done(commit.subject)
+
+
+def _commit(folder: Path, commit: Commit) -> None:
+    paths = [f"{name}.yaml" for name in commit.files]
+    for path in paths:
+        text = (SHIPPED / path).read_text(encoding="utf-8")
+        for shipped, then in commit.instead.items():
+            text = text.replace(shipped, then)
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(text, encoding="utf-8")
+    git(folder, "init", "--quiet", "--initial-branch=main")
+    git(folder, "add", "--force", "--", *paths)
+    if not git(folder, "diff", "--cached", "--name-only", "--", *paths):
+        return  # committed by a start that was then interrupted
+    email = f"{commit.author.split()[0].lower()}@example.com"
+    git(
+        folder,
+        *("-c", f"user.name={commit.author}", "-c", f"user.email={email}"),
+        *("commit", "--quiet", "--no-gpg-sign", "--no-verify"),
+        *(f"--author={commit.author} <{email}>", f"--message={commit.subject}", "--", *paths),
+    )
+
+
+def _release(folder: Path, commit: Commit) -> None:
+    synced = sync(Branch(folder, None), by=ACTOR)
+    if synced.problems:
+        raise SetupError(f"The demo's config in {folder} doesn't compile: {synced.problems[0]}")
+    if commit.released_by and (approver := principals.named(commit.released_by)):
+        for change in synced.pending:
+            if change.commit == synced.commit:
+                rollout.release(approver, change.pk)

@@ -1,0 +1,93 @@
+"""The demo's folder and database. It must never put its people and traffic among real ones."""
+
+import fcntl
+import json
+import os
+import secrets
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from console import environment
+from harness.errors import SetupError
+
+_MARK = "demo.lock"
+_MARK_TABLE = "bizbuddy_demo"
+
+
+@dataclass
+class Memory:
+    """What a restart needs. It holds the password, so its file is private."""
+
+    password: str = field(default_factory=lambda: secrets.token_hex(6))
+    shop_key: str = field(default_factory=lambda: secrets.token_hex(16))
+    shop_port: int = 0
+    tokens: dict[str, str] = field(default_factory=dict)
+    done: list[str] = field(default_factory=list)  # the commits and scenes that happen only once
+
+
+class Home:
+    def __init__(self) -> None:
+        self.path = environment.path("HOME") or Path.home() / ".bizbuddy-demo"
+        self.config, self._file = self.path / "config", self.path / "demo.json"
+        try:
+            self.lock = self._claim()
+            known = json.loads(self._file.read_bytes()) if self._file.exists() else {}
+            self.memory = Memory(**known)
+            self.save()
+        except OSError as error:
+            raise SetupError(f"Can't use {self.path}: {error.strerror}.") from None
+        except (TypeError, ValueError):
+            raise SetupError(
+                f"{self._file} is damaged. Delete its folder to start afresh."
+            ) from None
+
+    def _claim(self) -> int:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not (self.path / _MARK).exists() and any(self.path.iterdir()):
+            raise SetupError(
+                f"{self.path} holds something other than a demo, so it was left alone. "
+                "Set BIZBUDDY_HOME to a new folder."
+            )
+        lock = os.open(self.path / _MARK, os.O_CREAT | os.O_RDWR, 0o600)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SetupError(f"A demo is already running in {self.path}.") from None
+        return lock
+
+    def save(self) -> None:
+        draft = self._file.with_suffix(".new")
+        draft.touch(0o600)
+        draft.write_text(json.dumps(asdict(self.memory), indent=1))
+        draft.replace(self._file)
+
+    def mark_done(self, name: str) -> None:
+        self.memory.done.append(name)
+        self.save()
+
+
+def claim_database() -> None:
+    """Before migrating, which would already be a change to somebody's real database."""
+    import psycopg
+
+    if not (url := environment.url("DATABASE_URL", "postgresql", "postgres")):
+        # A real installation's broker would otherwise give the demo that installation's wake-ups.
+        os.environ.pop("BIZBUDDY_BROKER_URL", None)
+        return
+    listed = "SELECT tablename FROM pg_tables WHERE schemaname !~ '^(pg_|information_schema$)'"
+    try:
+        with psycopg.connect(url, connect_timeout=5) as connection:
+            tables = {name for (name,) in connection.execute(listed)}
+            if not tables:
+                connection.execute(f"CREATE TABLE {_MARK_TABLE} ()")
+            elif _MARK_TABLE not in tables:
+                raise SetupError(
+                    "The database in BIZBUDDY_DATABASE_URL holds something other than a demo, "
+                    "so it was left alone. Unset that variable, or name an empty database."
+                )
+    except psycopg.ProgrammingError as error:
+        # The parser's own words can quote the password.
+        cause = error.diag.message_primary or "BIZBUDDY_DATABASE_URL can't be read"
+        raise SetupError(f"Can't use the database: {cause}.") from None
+    except psycopg.Error as error:
+        raise SetupError(f"Can't use the database: {str(error).strip()}") from None

@@ -1,0 +1,98 @@
+"""Starts the shop, the server and the traffic, and stops them in the opposite order."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import httpx
+
+from console.demo import history, people, stand_in, welcome
+from console.demo.home import Home
+from console.demo.model import Model
+from console.demo.shop.api import Shop
+from console.demo.shop.ledger import Ledger
+from console.demo.shop.server import ShopServer
+from console.demo.stage import Stage
+from console.demo.traffic import Traffic
+from harness.errors import SetupError
+from harness.models import connections
+
+
+def launch(home: Home, bind: str, real: Model | None) -> None:
+    url = _url_of(bind)
+    people.add_missing(home)
+    history.catch_up(home)
+    connections.give_back()
+
+    stop, memory = threading.Event(), home.memory
+    shop = Shop(Ledger(home.path / "shop.sqlite3"))
+    # The shop outlives the server, so that stopping leaves no write in doubt.
+    with ShopServer(shop, memory.shop_key, memory.shop_port) as shop_server:
+        memory.shop_port = shop_server.port
+        home.save()
+        model = real or Model(f"{shop_server.url}/stand-in", stand_in.NAME, memory.shop_key)
+        variables = model.variables() | {
+            "BIZBUDDY_DEMO": "1",
+            "BIZBUDDY_VAR_SHOP": shop_server.url,
+            "BIZBUDDY_SECRET_SHOP_KEY": memory.shop_key,
+        }
+        http = httpx.Client(base_url=url, timeout=60, trust_env=False)
+        with _serving(home, bind, variables, stop) as goes_on:
+            while goes_on() and not _answers(http):
+                pass
+            if goes_on():
+                traffic = Traffic(Stage(http, memory.tokens, shop, bool(real)), home, stop)
+                threading.Thread(target=traffic.run, daemon=True).start()
+                print(welcome.text(home, url, shop_server.url, real), flush=True)
+            while goes_on():
+                pass
+
+
+@contextmanager
+def _serving(
+    home: Home, bind: str, variables: dict[str, str], stop: threading.Event
+) -> Iterator[Callable[[], bool]]:
+    """Runs the ordinary `bizbuddy serve`. Gives a function that pauses, and says whether to go on."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN):  # under nohup
+            signal.signal(number, lambda *_: stop.set())
+    server = subprocess.Popen(  # noqa: S603 - this same Python, and no shell
+        [sys.executable, "-P", "-m", "console", "serve", f"--bind={bind}"],
+        env=os.environ | variables,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        pass_fds=[home.lock],  # a server that outlives us still keeps a second demo out
+    )
+
+    def goes_on() -> bool:
+        time.sleep(0.1)  # not stop.wait(): a handler that interrupts it could deadlock on its lock
+        if server.poll() is not None and not stop.is_set():
+            raise SetupError(f"The server stopped by itself, with status {server.returncode}.")
+        return not stop.is_set()
+
+    try:
+        yield goes_on
+    finally:
+        server.terminate()
+        server.wait()
+
+
+def _answers(http: httpx.Client) -> bool:
+    with suppress(httpx.TransportError):
+        return http.get("/health").is_success
+    return False
+
+
+def _url_of(bind: str) -> str:
+    host, _, port = bind.rpartition(":")
+    if int(port) == 0:
+        raise SetupError(
+            "--bind needs a port other than 0, so that the demo can print its address."
+        )
+    reachable = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "[::1]"}  # noqa: S104
+    return f"http://{reachable.get(host, host)}:{port}"

@@ -1,0 +1,75 @@
+"""What a scene can do: call the real API as one of the staff, and pick the shop's orders."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import httpx
+
+from console.demo.people import STOREFRONT
+from console.demo.shop import catalog
+from console.demo.shop.api import Shop
+from harness import values
+from harness.values import Json
+
+APPROVAL_ABOVE = 100  # as in config/tools/issue_refund.yaml
+
+
+def is_payable(order: Json) -> bool:
+    return order["status"] == "delivered" and not order["card_closed"]
+
+
+def is_small(order: Json) -> bool:
+    return is_payable(order) and order["amount"] <= APPROVAL_ABOVE
+
+
+def is_large(order: Json) -> bool:
+    return is_payable(order) and order["amount"] > APPROVAL_ABOVE
+
+
+@dataclass
+class Stage:
+    http: httpx.Client
+    tokens: dict[str, str]
+    shop: Shop
+    real_model: bool
+
+    def __post_init__(self) -> None:
+        self.begin("")
+
+    def begin(self, scene: str) -> None:
+        """A scene's choices and keys follow from its name, so replaying one starts no run twice."""
+        self.random = catalog.dice(scene)
+
+    def call(self, who: str, path: str, body: Json = None, key: str | None = None) -> Json:
+        headers = {"Authorization": f"Bearer {self.tokens[who]}"}
+        if key:
+            headers["Idempotency-Key"] = key
+        method, content = ("GET", None) if body is None else ("POST", values.encode(body))
+        response = self.http.request(method, f"/api/v1{path}", content=content, headers=headers)
+        # A run that failed, and a question that the visitor decided first, are part of the story.
+        if response.status_code not in (409, 424):
+            response.raise_for_status()
+        return values.decode(response.content)
+
+    def invoke(self, agent: str, who: str = STOREFRONT, **given: Json) -> Json:
+        key = self.random.randbytes(16).hex()
+        return self.call(who, f"/agents/{agent}/invoke", {"input": given}, key)
+
+    def pending(self) -> list[Json]:
+        approvals: list[Json] = self.call("audrey", "/approvals?status=pending")["items"]
+        return approvals
+
+    def decide(self, run: Json, who: str, decision: str, comment: str) -> None:
+        """A real model may have declined first, and then there is nothing to decide."""
+        for approval in self.pending():
+            if approval["run_id"] == run.get("run_id"):
+                body = {"decision": decision, "comment": comment}
+                self.call(who, f"/approvals/{approval['id']}/decision", body)
+
+    def order_id(self, fits: Callable[[Json], bool] = bool) -> str:
+        while not fits(order := catalog.order(self.random.choice(catalog.ORDERS))):
+            pass
+        return str(order["order_id"])
+
+    def customer_id(self) -> str:
+        return f"C{self.random.choice(catalog.CUSTOMERS)}"

@@ -1,0 +1,127 @@
+"""The scenes. Each only asks, as a customer or a colleague would; the engine does the rest."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from console.demo.people import STOREFRONT
+from console.demo.stage import Stage, is_large, is_small
+from harness.values import Json
+
+MOST_PENDING = 6
+
+_REASONS = (
+    "It arrived damaged.",
+    "It stopped working after two days.",
+    "You sent the wrong colour.",
+    "Parts were missing from the box.",
+)
+_QUESTIONS = ("Where is my order?", "Has it been sent yet?", "When will it arrive?")
+
+
+def _refund(stage: Stage, fits: Callable[[Json], bool], who: str = STOREFRONT) -> Json:
+    reason = stage.random.choice(_REASONS)
+    return stage.invoke("refund", who, order_id=stage.order_id(fits), reason=reason)
+
+
+def _vouchers(stage: Stage, customers: list[str], reason: str) -> Json:
+    return stage.invoke(
+        "apology-vouchers", "carl", customer_ids=customers, amount=10, reason=reason
+    )
+
+
+def look_up_customer(stage: Stage) -> None:
+    stage.invoke("customer-overview", customer_id=stage.customer_id())
+
+
+def ask_about_order(stage: Stage) -> None:
+    question = stage.random.choice(_QUESTIONS)
+    stage.invoke("order-question", order_id=stage.order_id(), question=question)
+
+
+def small_refund(stage: Stage) -> None:
+    _refund(stage, is_small)
+
+
+def large_refund(stage: Stage) -> None:
+    """Left for the visitor to decide. The inbox fills up again, but never overflows."""
+    if len(stage.pending()) < MOST_PENDING:
+        _refund(stage, is_large)
+
+
+def approved_refund(stage: Stage) -> None:
+    stage.decide(_refund(stage, is_large, "carl"), "fiona", "approve", "The photos show it.")
+
+
+def rejected_refund(stage: Stage) -> None:
+    comment = "We have already sent a replacement."
+    stage.decide(_refund(stage, is_large, "carl"), "fiona", "reject", comment)
+
+
+def refund_before_delivery(stage: Stage) -> None:
+    _refund(stage, lambda order: order["status"] != "delivered")
+
+
+def change_of_mind(stage: Stage) -> None:
+    stage.invoke("refund", order_id=stage.order_id(is_small), reason="I changed my mind.")
+
+
+def refund_to_closed_card(stage: Stage) -> None:
+    """The shop refuses to pay, so the stock is released again and support gets a ticket."""
+    _refund(stage, lambda order: order["card_closed"] and is_small(order | {"card_closed": False}))
+
+
+def mistyped_order(stage: Stage) -> None:
+    stage.invoke("order-question", order_id=stage.order_id()[:-1], question=_QUESTIONS[0])
+
+
+def vouchers_sent(stage: Stage) -> None:
+    run = _vouchers(stage, [stage.customer_id() for _ in range(3)], "A van broke down.")
+    stage.decide(run, "april", "approve", "")
+
+
+def voucher_in_doubt(stage: Stage) -> None:
+    """The shop sends it and drops the connection. Its ledger has what the operator needs."""
+    customers = [stage.customer_id() for _ in range(2)]
+    stage.shop.lose_reply_for.add(customers[-1])
+    run = _vouchers(stage, customers, "The carrier lost their parcels for a week.")
+    stage.decide(run, "april", "approve", "")
+
+
+def vouchers_waiting(stage: Stage) -> None:
+    _vouchers(stage, [stage.customer_id() for _ in range(4)], "Snow closed the depot.")
+
+
+class Scene(NamedTuple):
+    play: Callable[[Stage], None]
+    asks_model: bool = False
+    weight: int = 1  # how often it comes up in the everyday traffic
+
+
+# Played once. A scene is remembered by its place, so add new ones at the end.
+OPENING = (
+    Scene(voucher_in_doubt),
+    Scene(vouchers_sent),
+    Scene(look_up_customer),
+    Scene(mistyped_order),
+    Scene(refund_before_delivery),
+    Scene(vouchers_waiting),
+    Scene(large_refund, asks_model=True),
+    Scene(approved_refund, asks_model=True),
+    Scene(rejected_refund, asks_model=True),
+    Scene(ask_about_order, asks_model=True),
+    Scene(refund_to_closed_card, asks_model=True),
+    Scene(small_refund, asks_model=True),
+    Scene(change_of_mind, asks_model=True),
+    Scene(large_refund, asks_model=True),
+    Scene(large_refund, asks_model=True),
+)
+
+EVERYDAY = (
+    Scene(look_up_customer, weight=40),
+    Scene(ask_about_order, asks_model=True, weight=40),
+    Scene(large_refund, asks_model=True, weight=8),
+    Scene(small_refund, asks_model=True, weight=5),
+    Scene(change_of_mind, asks_model=True, weight=3),
+    Scene(refund_before_delivery, weight=3),
+    Scene(mistyped_order),
+)
