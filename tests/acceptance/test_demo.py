@@ -106,7 +106,8 @@ def test_a_newcomer_finds_a_true_story_and_approves_a_refund_across_a_restart(de
     example = re.search(r"curl .*?}}'", demo.welcome, re.DOTALL)[0]
     run = json.loads(subprocess.check_output(example, shell=True, env=demo.env | {"no_proxy": "*"}))
     assert run["status"] == "waiting"
-    order_id, paid_before = re.search(r"W\d+", example)[0], demo.ledger("Refunds paid")
+    order_id = re.search(r'"order_id": "(\w+)', example)[1]
+    paid_before = demo.ledger("Refunds paid")
     assert order_id not in paid_before
 
     first_welcome, commits = demo.welcome, git(config, "log", "--format=%H")
