@@ -18,6 +18,7 @@ from gunicorn.workers.ggevent import GeventWorker
 
 from console.celery import app
 from harness import threads
+from harness.chores import Chores
 from harness.engine import channel
 from harness.engine.worker import Worker
 from harness.errors import SetupError
@@ -31,6 +32,7 @@ class CeleryWorker:
 
     def __init__(self) -> None:
         self.engine = Worker()
+        self._chores = Chores()
         self._celery: Any = app.WorkController(
             pool_cls="gevent",
             concurrency=4,  # a task only claims runs; each run then has a greenlet of its own
@@ -43,9 +45,11 @@ class CeleryWorker:
 
     def start(self) -> None:
         self.engine.start()
+        self._chores.start()
         threads.spawn(self._celery.start)
 
     def stop(self) -> None:
+        self._chores.stop()
         with suppress(Exception), gevent.Timeout(1, False):
             self._celery.consumer.cancel_task_queue(app.conf.task_default_queue)
         self.engine.stop(STOP_PATIENCE)

@@ -22,7 +22,13 @@ BIZBUDDY = {
     "solo": environment.switch("SOLO"),
     "capacity": environment.count("CAPACITY", 10_000),
     "lease": environment.count("LEASE", 9),
+    "config_url": environment.text("CONFIG_URL"),
+    "config_branch": environment.text("CONFIG_BRANCH"),
+    "config_poll": environment.count("CONFIG_POLL", 60),
+    "webhook_secret": environment.text("WEBHOOK_SECRET"),
+    "commit_url": environment.url("COMMIT_URL", "https", "http"),
 }
+DEMO = environment.switch("DEMO")
 DATABASES = {"default": environment.database(HOME)}
 
 CELERY_BROKER_URL = environment.url("BROKER_URL", "redis", "rediss", "amqp", "amqps") or "memory://"
@@ -89,7 +95,6 @@ MIDDLEWARE = [
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
-    "django_htmx.middleware.HtmxMiddleware",
     "axes.middleware.AxesMiddleware",
 ]
 ROOT_URLCONF = "console.urls"
@@ -134,7 +139,9 @@ AXES_DISABLE_ACCESS_LOG = True
 USE_TZ = True
 TIME_ZONE = "UTC"
 LANGUAGE_CODE = "en"
-LANGUAGES = [("en", "English")]
+LANGUAGES = [("en", "English"), ("zh-hans", "简体中文")]
+LANGUAGE_COOKIE_NAME = "bizbuddy_language"
+LOCALE_PATHS = [PACKAGE / "locale"]
 
 LOGGING = {
     "version": 1,

@@ -7,6 +7,7 @@ from typing import Any
 from django.core.handlers.exception import convert_exception_to_response
 from django.core.handlers.wsgi import WSGIHandler
 from django.core.wsgi import get_wsgi_application
+from django.utils import translation
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "console.settings")
 
@@ -28,5 +29,9 @@ def application(environ: Any, start_response: Any) -> Iterable[bytes]:
     if "\0" in path or "%00" in query:  # PostgreSQL can't even look for it
         start_response("400 Bad Request", [("Content-Type", "text/plain")])
         return [b"An address can't hold a NUL character.\n"]
-    handler = _api if path.startswith(("/api/", "/health")) else _pages
-    return handler(environ, start_response)
+    if path.startswith(("/api/", "/health")):
+        return _api(environ, start_response)
+    try:
+        return _pages(environ, start_response)
+    finally:
+        translation.deactivate()  # the same connection may call the API next

@@ -18,6 +18,11 @@ class Settings:
     solo: bool = False
     capacity: int = 10_000  # runs that one worker process executes at once
     lease: float = 9.0  # seconds without a heartbeat after which a worker counts as dead
+    config_url: str = ""  # the repository whose branch is tracked
+    config_branch: str = ""
+    config_poll: int = 60  # seconds
+    webhook_secret: str = ""
+    commit_url: str = ""  # with {commit} in it; by default it is worked out from the remote
 
 
 @cache

@@ -25,6 +25,12 @@ def spawn(work: Callable[..., object], *arguments: Any) -> None:
         threading.Thread(target=work, args=arguments, daemon=True).start()
 
 
+def aside(work: Callable[[], T]) -> T:
+    """For long computing, which on gevent would hold up every run and the heartbeat."""
+    result: T = sys.modules["gevent"].get_hub().threadpool.apply(work) if on_gevent() else work()
+    return result
+
+
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
 

@@ -78,6 +78,10 @@ def pretty(value: Json) -> str:
     return msgspec.json.format(encode(value), indent=2).decode()
 
 
+def one_line(value: Json) -> str:
+    return msgspec.json.format(encode(value), indent=0).decode()
+
+
 def canonical(value: Json) -> bytes:
     """The same bytes for the same value, whatever the order of its keys."""
     return encode(_sorted(value))

@@ -68,6 +68,7 @@ def database(booted):
                 cursor.execute(f"DELETE FROM {model._meta.db_table}")
     cache.forget_all()
     plans.compiled.cache_clear()
+    plans.label.cache_clear()
     yield
     connections.give_back()
 

@@ -35,6 +35,7 @@ class ApprovalOut(BaseModel):
     decided_by: str | None
     decided_at: datetime | None
     comment: str
+    flagged: bool = Field(description="Its version has been rolled back or retired.")
 
 
 class ApprovalFilter(Paging):
@@ -88,4 +89,5 @@ def _as_json(approval: Approval) -> dict[str, Json]:
         "decided_by": approval.decided_by or None,
         "decided_at": approval.decided_at,
         "comment": summary.comment,
+        "flagged": approval.flagged,
     }

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from datetime import UTC, date, datetime, time, timedelta
 from http import HTTPStatus
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -50,6 +51,21 @@ class Paging(BaseModel):
 
 
 Paged = Query[Paging]
+
+
+class Period(BaseModel):
+    start: date | None = Field(default=None, description="The first day, in UTC.")
+    end: date | None = Field(
+        default=None, le=date(9000, 1, 1), description="The last day, included."
+    )
+
+    def bounds(self) -> dict[str, Any]:
+        if self.start and self.end and self.end < self.start:
+            raise errors.Invalid("The last day, `end`, is before the first, `start`.", "end")
+        return {
+            "since": self.start and datetime.combine(self.start, time(), UTC),
+            "until": self.end and datetime.combine(self.end + timedelta(1), time(), UTC),
+        }
 
 
 class Listing(BaseModel, Generic[T]):

@@ -3,7 +3,7 @@ from typing import Annotated, Any, Literal
 
 from django.http import HttpResponse
 from ninja import Query, Router
-from pydantic import AwareDatetime, BaseModel, Field
+from pydantic import BaseModel, Field
 
 from console.api.base import (
     Body,
@@ -11,6 +11,7 @@ from console.api.base import (
     Listing,
     Paged,
     Paging,
+    Period,
     Request,
     Words,
     answer,
@@ -22,7 +23,6 @@ from harness.audit import listing as lists
 from harness.audit import trail
 from harness.engine import accept, interventions, outcomes
 from harness.errors import Invalid
-from harness.models import Run
 from harness.values import Json
 
 router = Router(tags=["Runs"])
@@ -65,13 +65,12 @@ class EventOut(BaseModel):
     payload: dict[str, Any]
 
 
-class RunFilter(Paging):
+class RunFilter(Paging, Period):
     agent: str | None = None
     status: RunStatus | None = None
     principal: str | None = None
     trace_id: str | None = None
-    since: AwareDatetime | None = None
-    until: AwareDatetime | None = None
+    version: str | None = None
 
 
 class Settlement(Body):
@@ -95,7 +94,11 @@ class AttentionOut(BaseModel):
 @router.get("/runs", response=responses(Listing[RunOut]))
 def list_runs(request: Request, query: Query[RunFilter]) -> HttpResponse:
     """Runs, newest first."""
-    found = lists.runs(request.auth, **query.model_dump(exclude=set(Paging.model_fields)))
+    found = lists.runs(
+        request.auth,
+        **query.bounds(),
+        **query.model_dump(exclude={*Paging.model_fields, *Period.model_fields}),
+    )
     page = lists.page(found, query.cursor, query.limit)
     return listing(
         (o.present(request.auth.name) for o in outcomes.of(page.rows)), page.next, query, RunOut
@@ -141,7 +144,7 @@ def list_attention(request: Request, paging: Paged) -> HttpResponse:
     page = lists.page(
         lists.needing_attention(request.auth), paging.cursor, paging.limit, oldest_first=True
     )
-    return listing(map(_attention, page.rows), page.next, paging, AttentionOut)
+    return listing(map(_attention, trail.read_many(page.rows)), page.next, paging, AttentionOut)
 
 
 def _run(request: Request, run_id: str, wait: float) -> HttpResponse:
@@ -157,7 +160,8 @@ def _events(found: trail.Trail, paging: Paging) -> HttpResponse:
     return listing(items, str(end) if end < len(found.entries) else None, paging, EventOut)
 
 
-def _attention(run: Run) -> dict[str, Json]:
+def _attention(found: trail.Trail) -> dict[str, Json]:
+    run = found.run
     calls = [
         {
             "address": address,
@@ -167,6 +171,6 @@ def _attention(run: Run) -> dict[str, Json]:
             "attempt": c.attempts,
             "error": c.error,
         }
-        for address, c in interventions.held_calls(trail.read(run).state).items()
+        for address, c in interventions.held_calls(found.state).items()
     ]
     return {"run_id": run.id, "agent": run.agent, "reason": run.reason, "calls": calls}

@@ -25,6 +25,14 @@ class Summary:
     def approvers(self) -> list[str]:
         return self.approval.groups.strip("|").split("|")
 
+    @property
+    def shown(self) -> list[tuple[str, str]]:
+        return [(caption, values.as_text(value)) for caption, value in self.show.items()]
+
+    @property
+    def input_line(self) -> str:
+        return values.one_line(self.input)
+
 
 def of(approval: Approval) -> Summary:
     cipher = reader.cipher_of(approval.run)

@@ -1,19 +1,23 @@
 """A run's journal as a person may see it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import msgspec
+from django.utils.translation import gettext as _
 
 from harness.access import visibility
 from harness.access.principals import May, Principal
+from harness.audit import patrol
 from harness.errors import Denied, Invalid
-from harness.journal import actions, reader
+from harness.journal import actions, events, reader
 from harness.journal.addresses import unit_of
-from harness.journal.events import Entry, Kind
+from harness.journal.events import Entry, Kind, Stored
 from harness.journal.state import RunState
 from harness.models import Run, ids
 from harness.privacy.known import Known
 from harness.values import Json
+from harness.versions import plans
 
 _INTERNAL = ("marks", "known", "kept")
 # What the engine wrote itself, where a customer named "Pending" must not mask a status.
@@ -48,42 +52,54 @@ class Trail:
     run: Run
     entries: list[Entry]  # masked, unless it was revealed
     state: RunState  # a fold of those entries
-    has_personal_data: bool
+    known: Known
+    first_break: int | None  # the first event at which the hash chain fails
 
 
 def read(run: Run) -> Trail:
-    return _trail(run, reveal=False)
+    trail = of(run, reader.stored([run.id])[run.id])
+    patrol.note(run, trail.first_break)
+    return trail
+
+
+def read_many(runs: Sequence[Run]) -> list[Trail]:
+    rows = reader.stored([run.id for run in runs])
+    return [of(run, rows[run.id]) for run in runs]
 
 
 def reveal(viewer: Principal, run: Run, reason: str) -> Trail:
-    """For an auditor, or for an approver while a decision of theirs is waiting."""
-    deciding = visibility.decidable(viewer).filter(run=run, status="pending")
-    if not (viewer.may(May.AUDIT) or deciding.exists()):
-        raise Denied("Only an auditor, or an approver with a decision to make, can reveal this.")
-    if not 0 < len(reason := reason.strip()) <= 500:
-        raise Invalid("Say why you need to see it, in up to 500 characters.", "reason")
-    trail = _trail(run, reveal=True)
-    known = reader.fold(run.trace_id, reader.entries(run)).known
+    if not may_reveal(viewer, run):
+        raise Denied(_("Only an auditor, or an approver with a decision to make, can reveal this."))
+    if not 0 < len(reason := reason.strip()) <= 500 or "\0" in reason:
+        raise Invalid(_("Say why you need to see it, in up to 500 characters."), "reason")
+    trail = of(run, reader.stored([run.id])[run.id], reveal=True)
+    reason = trail.known.mask_text(reason)
     actions.record(
-        "revealed",
-        viewer.name,
-        target=run.id,
-        agent=run.agent,
-        tenant=run.tenant,
-        reason=known.mask_text(reason),
+        "revealed", viewer.name, target=run.id, agent=run.agent, tenant=run.tenant, reason=reason
     )
     return trail
 
 
-def _trail(run: Run, *, reveal: bool) -> Trail:
-    entries, known = reader.entries(run), Known(run.trace_id)
+def may_reveal(viewer: Principal, run: Run) -> bool:
+    """An auditor may, and so may an approver while a decision of theirs is waiting."""
+    deciding = visibility.decidable(viewer).filter(run=run, status="pending")
+    return viewer.may(May.AUDIT) or deciding.exists()
+
+
+def of(run: Run, rows: list[Stored], *, upto: int | None = None, reveal: bool = False) -> Trail:
+    """Of a journal that was tampered with, it shows the events before the break."""
+    first_break = reader.first_break(run, plans.compiled(run.version_id).digest, rows)
+    sound = run.seq if first_break is None else first_break - 1
+    cipher, known = reader.cipher_of(run), Known(run.trace_id)
+    entries = [events.unseal(row, cipher) for row in rows[:sound]]
     # All of them first: a name that a later step learns is masked in the earlier ones too.
     for entry in entries:
         known.recall(entry.payload.get("known", ()))
-    shown = [msgspec.structs.replace(e, payload=present(e.payload, known, reveal)) for e in entries]
-    return Trail(
-        run, shown, reader.fold(run.trace_id, shown), any("known" in e.payload for e in entries)
-    )
+    shown = [
+        msgspec.structs.replace(e, payload=present(e.payload, known, reveal))
+        for e in entries[:upto]
+    ]
+    return Trail(run, shown, reader.fold(run.trace_id, shown), known, first_break)
 
 
 def present(payload: dict[str, Json], known: Known, reveal: bool = False) -> dict[str, Json]:

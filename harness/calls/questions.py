@@ -106,6 +106,7 @@ def _ask(
             address=address,
             tenant=run.tenant,
             agent=run.agent,
+            version_id=run.version_id,
             tool=tool,
             groups=f"|{'|'.join(groups)}|",
             principal=run.principal,

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable
 
 from harness import values
-from harness.dsl import config, plan, schemas, sections, types
+from harness.dsl import config, loader, plan, schemas, sections, types
 from harness.dsl.catalog import Catalog
 from harness.dsl.compile_graph import Graphs
 from harness.dsl.compile_step import Usage
@@ -63,8 +63,9 @@ def compile_agent(document: Document, catalog: Catalog) -> plan.Plan | None:
     documents = [document, *(catalog.documents[tool.file] for tool in usage.tools.values())]
     settings = _settings(catalog, usage, grants)
     meaning = [[d.value for d in documents], settings]
-    if catalog.settings:
-        documents.append(catalog.settings)
+    files = {d.file: d.text for d in documents}
+    if catalog.settings and settings:
+        files[catalog.settings.file] = loader.dump(settings)
     return plan.Plan(
         name=agent.name,
         config=agent,
@@ -82,8 +83,7 @@ def compile_agent(document: Document, catalog: Catalog) -> plan.Plan | None:
         models=usage.models,
         grants={permission: frozenset(roles) for permission, roles in grants.items()},
         egress=catalog.project.egress,
-        files={d.file: d.text for d in documents},
-        settings=settings,
+        files=files,
         digest=hashlib.sha256(values.encode(meaning)).hexdigest(),
     )
 

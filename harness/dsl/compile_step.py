@@ -63,7 +63,7 @@ class StepCompiler:
         return plan.Step(
             id=step.id,
             type=getattr(step, "type", ""),
-            description=step.description,
+            config=step,
             action=action,
             output_type=self.whole_output(output) if for_each else output,
             when=when,

@@ -6,6 +6,7 @@ so only its parser is used and the values are built here.
 
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 import yaml
@@ -51,6 +52,24 @@ def load(file: str, data: bytes) -> Document:
         before = document.text.encode()[: error.position]
         document.report(_position_after(before), "a control character can't be part of YAML")
     return document
+
+
+def dump(value: Json) -> str:
+    """YAML that `load` reads back as `value`."""
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+
+
+class _Dumper(yaml.CSafeDumper):
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        """The dumper quotes text that would otherwise be read as something else."""
+        if kind is yaml.ScalarNode and implicit[0] and value != "<<":
+            return _TAG + next(name for name, form in _CORE.items() if form.fullmatch(value))
+        return super().resolve(kind, value, implicit)
+
+
+_Dumper.add_representer(
+    Decimal, lambda dumper, x: dumper.represent_scalar(f"{_TAG}float", f"{x:f}")
+)
 
 
 def _decode(data: bytes) -> str:

@@ -101,7 +101,7 @@ Action: TypeAlias = ToolCall | LlmCall | Ask | Wait | Set | Stop
 class Step:
     id: str
     type: str
-    description: str
+    config: config.Step
     action: Action
     output_type: Type
     when: Condition | None
@@ -148,6 +148,11 @@ class Plan:
     models: Mapping[str, Model]
     grants: Mapping[str, frozenset[str]]  # for each permission that it needs, who holds it
     egress: Egress
-    files: Mapping[str, str]  # the text that it was compiled from, by path
-    settings: Json  # the parts of bizbuddy.yaml that bear on it
+    files: Mapping[str, str]  # its text by path; of bizbuddy.yaml, the parts that bear on it
     digest: str  # of its meaning: comments and layout don't change it
+
+    @property
+    def sla_ms(self) -> int:
+        if self.config.sla:
+            return round(self.config.sla.p95 * 1000)
+        return 10_000 if self.models else 800

@@ -7,9 +7,9 @@ from harness import values
 from harness.access import visibility
 from harness.access.principals import May, Principal
 from harness.calls.context import Context
-from harness.engine import channel, doorbell, outcomes, turns, worker
+from harness.engine import answers, channel, doorbell, outcomes, turns, worker
 from harness.engine.outcomes import Outcome
-from harness.errors import Denied, Failure, Invalid, Refusal
+from harness.errors import Denied, ErrorType, Failure, Invalid, Refusal
 from harness.journal import events
 from harness.journal.events import Entry, Kind
 from harness.journal.journal import Duplicate, Journal, new_key
@@ -23,6 +23,8 @@ from harness.tools import door
 from harness.values import Json
 from harness.versions import routing
 from harness.versions.plans import Compiled
+
+POLITE_DEFAULT = {"message": "This service is paused for now. Please try again later."}
 
 
 @dataclass(slots=True)
@@ -44,13 +46,16 @@ def invoke(caller: Principal, agent: str, request: Request, wait: float = 0) -> 
     """Returns once the run has ended or begun to wait, or after `wait` seconds."""
     caller.require(May.INVOKE)
     try:
-        version = routing.choose(agent)
+        version = routing.choose(agent, request.session)
         needed = version.plan.permissions
         if missing := door.missing_permissions(
             version.plan, needed, caller.roles, request.permissions
         ):
             raise Denied(f"To invoke {agent}, an account needs {', '.join(missing)}.")
-        return start(prepare(caller, version, request), version, wait)
+        journal = prepare(caller, version, request)
+        if routing.open_circuit(agent):
+            return _turn_away(journal, version)
+        return start(journal, version, wait)
     except (Duplicate, Refusal) as error:
         # A repeat gets its run even if, by now, the request would be refused.
         earlier = _earlier_run(caller, agent, request)
@@ -105,10 +110,13 @@ def start(journal: Journal, version: Compiled, wait: float) -> Outcome:
     return outcome or _as_stored(run.id, Outcome(run, Projection("running"), {}))
 
 
-def await_run(viewer: Principal, run_id: str, wait: float = 0) -> Outcome:
+def await_run(
+    viewer: Principal, run_id: str, wait: float = 0, *, unless_waiting: bool = False
+) -> Outcome:
+    """A run that is waiting already is waited for until it moves, unless `unless_waiting`."""
     with connections.borrowed():
         run = visibility.run(viewer, run_id)
-    return _await_news(run, wait)
+    return _await_news(run, wait, unless_waiting=unless_waiting)
 
 
 def _await_news(run: Run, wait: float, *, unless_waiting: bool = False) -> Outcome:
@@ -128,6 +136,17 @@ def _as_stored(run_id: str, last_known: Outcome | None = None) -> Outcome:
         if last_known is None:
             raise
         return last_known  # the run was accepted, and an error would invite a second one
+
+
+def _turn_away(journal: Journal, version: Compiled) -> Outcome:
+    """The run ends in the commit that accepts it. Not even on_failure may call a tool."""
+    context, kind = Context(journal, version.plan, worker.LIVE), ErrorType.CIRCUIT_OPEN.value
+    error = {"type": kind, "step": None, "message": "an operator has paused this agent"}
+    end = answers.failure(context, {"status": "failed", "error": error})
+    context.record(Kind.RUN_ENDED, **{"output": POLITE_DEFAULT} | end)
+    ended = Projection("failed", ended_at=ids.moment(context.now), error_type=kind, latency_ms=0)
+    journal.commit(ended)
+    return Outcome(journal.identity, ended, journal.state.end or {})
 
 
 def _enqueue(journal: Journal, turn: bytes | None) -> Outcome:

@@ -24,6 +24,7 @@ from harness.versions import plans
 _MOST_PRESSING_FIRST = (
     Reason.WRITE_IN_DOUBT,
     Reason.COMPENSATION_FAILED,
+    Reason.CIRCUIT,
     Reason.APPROVAL,
     Reason.BACKOFF,
     Reason.TURN,

@@ -1,11 +1,12 @@
 """What a person can do to a run: cancel it, or settle a call that waits for an operator."""
 
 from django.db import transaction
+from django.utils.translation import gettext as _
 
 from harness.access import visibility
 from harness.access.principals import May, Principal
 from harness.engine import signals
-from harness.errors import Conflict, ErrorType, Failure, Invalid
+from harness.errors import Conflict, Denied, ErrorType, Failure, Invalid
 from harness.journal import actions, reader
 from harness.journal.events import Kind
 from harness.journal.state import Call, RunState
@@ -19,11 +20,15 @@ from harness.versions import plans
 NOT_GIVEN: Json = object()
 
 
+def may_cancel(person: Principal, run: Run) -> bool:
+    return run.principal == person.name or person.may(May.OPERATE)
+
+
 def cancel(person: Principal, run_id: str) -> Run:
     """Once this returns, the run starts no further step. What it has written is compensated."""
     run = visibility.run(person, run_id)
-    if run.principal != person.name:
-        person.require(May.OPERATE)
+    if not may_cancel(person, run):
+        raise Denied(_("Only its caller or an operator can cancel a run."))
     error = {
         "type": ErrorType.CANCELLED.value,
         "step": None,

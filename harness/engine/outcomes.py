@@ -35,7 +35,7 @@ class Outcome:
             "run_id": run.id,
             "trace_id": run.trace_id,
             "agent": run.agent,
-            "version": plans.label(run.version_id),
+            "version": getattr(run, "version_label", None) or plans.label(run.version_id),
             "status": self.now.status,
             "output": output,
             "error": end.get("error"),

@@ -17,6 +17,7 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from harness import conf, models, threads
+from harness.cache import Fresh
 from harness.engine import claims
 from harness.engine.driver import Driver
 from harness.models import connections
@@ -41,6 +42,13 @@ def live_workers() -> QuerySet[models.Worker]:
     return models.Worker.objects.filter(
         seen_at__gte=Now() - timedelta(seconds=conf.current().lease)
     )
+
+
+def _is_any_worker_alive(_: None) -> bool:
+    return live_workers().exists()
+
+
+any_worker_alive = Fresh(_is_any_worker_alive)
 
 
 class Sweeper:

@@ -6,10 +6,27 @@ from collections.abc import Iterable
 from django.db import IntegrityError, transaction
 
 from harness import values
-from harness.models import Action
+from harness.models import Action, Change
 from harness.models.ids import moment
 from harness.threads import now_ms
 from harness.values import Json
+
+CHANGE_LOG = (
+    "change_proposed",
+    "change_broken",
+    "released",
+    "gray_set",
+    "promoted",
+    "guard_set",
+    "guard_pulled_back",
+    "rolled_back",
+    "retired",
+    "file_deleted",
+    "circuit_opened",
+    "circuit_closed",
+    "snapshot_taken",
+)
+"""The kinds that change what runs, or how. The rest are about single runs and accounts."""
 
 
 def record(
@@ -20,6 +37,7 @@ def record(
     agent: str = "",
     tenant: str = "",
     reason: str = "",
+    change: Change | None = None,
     **detail: Json,
 ) -> Action:
     """Call it last in a transaction: writers queue on the chain's end while they hold their locks."""
@@ -34,6 +52,8 @@ def record(
             agent=agent,
             target=target,
             reason=reason,
+            change=change,
+            in_change_log=kind in CHANGE_LOG,
             detail=values.encode(detail).decode(),
         )
         action.hash = _link(bytes(last[1]), action)
@@ -48,6 +68,7 @@ def record(
 def _link(previous: bytes, a: Action) -> bytes:
     at = round(a.at.timestamp() * 1000)
     fields = [a.seq, at, a.kind, a.actor, a.tenant, a.agent, a.target, a.reason, a.detail]
+    fields += [a.change_id, a.in_change_log]
     return hashlib.sha256(previous + values.encode(fields)).digest()
 
 

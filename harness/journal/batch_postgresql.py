@@ -7,7 +7,7 @@ from django.db import connection, models
 
 from harness.journal.events import Stored
 from harness.journal.writes import Identity, Projection, Write
-from harness.models import Event, Run
+from harness.models import Ending, Event, Run
 
 CHANNEL = "bizbuddy_runs"
 
@@ -63,6 +63,10 @@ def _statement() -> str:
             SELECT {", ".join(events.values())}
             FROM won, json_to_recordset(%s::json) AS e({_record(Event, Stored)})
             WHERE e.run_id = ANY(won.ids)
+        ), ended AS (
+            INSERT INTO {Ending._meta.db_table} (run_id)
+            SELECT id FROM won, unnest(string_to_array(%s::text, ' ')::uuid[]) AS id
+            WHERE id = ANY(won.ids)
         )
         SELECT array_to_string(ids, ' '), CASE WHEN news <> '' THEN pg_notify('{CHANNEL}', news) END
         FROM won, (SELECT %s::text AS news) AS announcement
@@ -86,6 +90,7 @@ def store(batch: list[Write]) -> set[str]:
             created.append(row | msgspec.structs.asdict(write.identity))
     events = [event for write in batch for event in write.events]
     parameters = [msgspec.json.encode(rows).decode() for rows in (created, moved, events)]
+    parameters.append(" ".join(write.identity.id for write in batch if write.ends))
     parameters.append(" ".join(write.identity.id for write in batch if write.announce))
     with connection.cursor() as cursor:
         cursor.execute(_statement(), parameters)

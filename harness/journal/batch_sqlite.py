@@ -8,7 +8,7 @@ from django.db import connection
 
 from harness.journal.events import Stored
 from harness.journal.writes import Identity, Projection, Write
-from harness.models import Event, Run
+from harness.models import Ending, Event, Run
 
 
 def _insert(table: str, columns: tuple[str, ...]) -> str:
@@ -16,13 +16,14 @@ def _insert(table: str, columns: tuple[str, ...]) -> str:
 
 
 @cache
-def _statements() -> tuple[str, str, str]:
+def _statements() -> tuple[str, str, str, str]:
     runs, changing = Run._meta.db_table, Projection.__struct_fields__
     return (
         _insert(runs, Identity.__struct_fields__ + changing) + " ON CONFLICT DO NOTHING",
         f"UPDATE {runs} SET {', '.join(f'{column} = %s' for column in changing)} "  # noqa: S608
         "WHERE id = %s AND owner = %s AND head = %s AND signals = %s",
         _insert(Event._meta.db_table, Stored.__struct_fields__),
+        _insert(Ending._meta.db_table, ("run_id",)),
     )
 
 
@@ -33,7 +34,7 @@ def _row(part: msgspec.Struct) -> list[Any]:
 
 def store(batch: list[Write]) -> set[str]:
     """Returns the ids of the runs whose fence held. The caller has begun a transaction."""
-    create, move, append = _statements()
+    create, move, append, count = _statements()
     won = set()
     with connection.cursor() as cursor:
         for write in batch:
@@ -46,4 +47,6 @@ def store(batch: list[Write]) -> set[str]:
                 won.add(write.identity.id)
                 events = [(run_id, *msgspec.structs.astuple(e)[1:]) for e in write.events]
                 cursor.executemany(append, events)
+                if write.ends:
+                    cursor.execute(count, [run_id])
     return won

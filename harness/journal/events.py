@@ -16,6 +16,7 @@ class Kind(StrEnum):
     TURN_TAKEN = "turn_taken"
     APPROVAL_ASKED = "approval_asked"
     APPROVAL_DECIDED = "approval_decided"  # also when it expires or is withdrawn
+    WRITE_HELD = "write_held"  # by the agent's open circuit
     CALL_STARTED = "call_started"
     CALL_SUCCEEDED = "call_succeeded"
     CALL_FAILED = "call_failed"

@@ -8,7 +8,7 @@ from typing import Self
 
 from harness.errors import BizBuddyError, LostRun, Unavailable
 from harness.journal import events, reader, writer
-from harness.journal.events import Entry, Stored
+from harness.journal.events import Entry, Kind, Stored
 from harness.journal.state import RunState
 from harness.journal.writes import Fence, Identity, Projection, Write
 from harness.models import Event, Run, connections
@@ -80,7 +80,12 @@ class Journal:
     def commit(self, projection: Projection, *, announce: bool = False) -> None:
         """Raises Behind, LostRun or Duplicate if nothing was stored."""
         projection.seq, projection.head = self.seq, self._head
-        write = Write(self.identity, self.fence, projection, self._pending, self.also, announce)
+        ends = projection.ended_at is not None and any(
+            e.kind == Kind.RUN_ENDED for e in self._pending
+        )
+        write = Write(
+            self.identity, self.fence, projection, self._pending, self.also, ends, announce
+        )
         give_up, pause = time.monotonic() + ACCEPT_PATIENCE, 0.05
         while True:
             try:

@@ -60,6 +60,7 @@ class RunState:
         self.unsettled: set[str] = set()  # calls that are open or in doubt
         self.written: list[str] = []  # finished writes, oldest first
         self.questions: dict[str, Question] = {}
+        self.held_writes: set[str] = set()
         self.timers: dict[str, int] = {}
         self.results: dict[str, Result] = {}
         self.steps: dict[str, Json] = {}  # what expressions read as `steps`
@@ -119,7 +120,17 @@ class RunState:
         question.comment = payload.get("comment", "")
         self._resume(e.at)
 
+    def write_held(self, e: Entry, _: Json) -> None:
+        self.held_writes.add(e.address)
+        self._pause(e.at)
+
+    def _let_go(self, address: str, at: int) -> None:
+        if address in self.held_writes:
+            self.held_writes.remove(address)
+            self._resume(at)
+
     def call_started(self, e: Entry, payload: Json) -> None:
+        self._let_go(e.address, e.at)
         call = self.calls.get(e.address)
         if call is None:
             call = self.calls[e.address] = Call(e.target)
@@ -191,10 +202,13 @@ class RunState:
         self.results[e.address] = Result("skipped")
 
     def step_failed(self, e: Entry, payload: Json) -> None:
+        self._let_go(e.address, e.at)
         self.results[e.address] = Result("failed", error=payload["error"])
 
     def run_halted(self, e: Entry, payload: Json) -> None:
         self.halt = payload
+        for address in list(self.held_writes):
+            self._let_go(address, e.at)
         if self.turn == "awaited":
             self.turn = ""
             self._resume(e.at)

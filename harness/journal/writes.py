@@ -58,4 +58,5 @@ class Write:
     projection: Projection
     events: list[Stored]
     also: list[Callable[[], object]]  # other rows that belong in the same transaction
+    ends: bool = False  # the run ends with this write, and is to be counted
     announce: bool = False  # tell other processes, where a caller may be waiting

@@ -4,8 +4,11 @@ from harness.models.accounts import Account, Token
 from harness.models.actions import Action
 from harness.models.agents import Agent, Change, Version
 from harness.models.approvals import Approval
+from harness.models.chores import Chore
+from harness.models.controls import Opening, Snapshot
 from harness.models.keys import Key
 from harness.models.runs import Event, Run, Signal
+from harness.models.stats import Ending, Rollup, Score, Staffed
 from harness.models.workers import Worker
 
 __all__ = [
@@ -14,10 +17,17 @@ __all__ = [
     "Agent",
     "Approval",
     "Change",
+    "Chore",
+    "Ending",
     "Event",
     "Key",
+    "Opening",
+    "Rollup",
     "Run",
+    "Score",
     "Signal",
+    "Snapshot",
+    "Staffed",
     "Token",
     "Version",
     "Worker",

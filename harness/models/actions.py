@@ -1,4 +1,7 @@
 from django.db import models
+from django.db.models import Q
+
+from harness.models.agents import Change
 
 
 class Action(models.Model):
@@ -11,12 +14,15 @@ class Action(models.Model):
     tenant = models.CharField(max_length=100, blank=True)
     agent = models.CharField(max_length=64, blank=True)
     target = models.CharField(max_length=200, blank=True)
+    change = models.ForeignKey(Change, models.PROTECT, null=True, related_name="actions")
+    in_change_log = models.BooleanField()
     reason = models.TextField(blank=True)
     detail = models.TextField()  # JSON as text: the chain covers these very bytes
     hash = models.BinaryField()
 
     class Meta:
         indexes = [
+            models.Index("seq", name="action_in_change_log", condition=Q(in_change_log=True)),
             models.Index("kind", "seq", name="action_by_kind"),
             models.Index("agent", "seq", name="action_by_agent"),
             models.Index("actor", "seq", name="action_by_actor"),

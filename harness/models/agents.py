@@ -25,12 +25,16 @@ class Change(models.Model):
         PENDING = "pending"
         RELEASED = "released"
         SUPERSEDED = "superseded"
+        ROLLED_BACK = "rolled_back"
+        RETIRED = "retired"
         BROKEN = "broken"  # the commit doesn't compile
 
     agent = models.CharField(max_length=64, blank=True)
     version = models.ForeignKey(Version, models.PROTECT, null=True, related_name="changes")
     status = models.CharField(max_length=12, choices=Status)
+    base = models.ForeignKey("self", models.PROTECT, null=True, related_name="+")  # it replaced
     commit = models.CharField(max_length=64)
+    commit_url = models.TextField(blank=True)  # with {commit} in it
     subject = models.TextField()
     author = models.TextField()
     author_email = models.TextField()
@@ -49,9 +53,28 @@ class Change(models.Model):
 
 
 class Agent(models.Model):
-    """Where an agent's traffic goes. `revision` counts its edits, to refuse a stale one."""
+    """Where an agent's traffic goes: `percent` of it to `live`, the rest to that change's base."""
 
     name = models.CharField(max_length=64, primary_key=True)
     description = models.TextField(blank=True)
-    stable = models.ForeignKey(Change, models.PROTECT, null=True, related_name="+")
-    revision = models.IntegerField(default=0)
+    live = models.ForeignKey(Change, models.PROTECT, null=True, related_name="+")
+    percent = models.IntegerField(default=100)
+    gray_since = models.DateTimeField(null=True)
+    guard = models.BooleanField(default=True)
+    retired = models.BooleanField(default=False)
+    in_git = models.BooleanField(default=True)
+    sla_ms = models.BigIntegerField(default=0)
+    serving_since = models.DateTimeField(null=True)
+    counted_at = models.DateTimeField(null=True)  # when its rollups or its circuit last changed
+    revision = models.IntegerField(default=0)  # counts its controls' edits, to refuse a stale one
+
+    @property
+    def stable(self) -> Change | None:
+        """What a new release would stand beside, and be compared with."""
+        return self.live if self.live is None or self.percent == 100 else self.live.base
+
+    def share_of(self, change: Change) -> int:
+        if self.live is None or self.retired:
+            return 0
+        shares = {self.live.base_id: 100 - self.percent, self.live.pk: self.percent}
+        return shares.get(change.pk, 0)

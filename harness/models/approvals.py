@@ -1,6 +1,7 @@
 from django.db import models
 from django.db.models import Q
 
+from harness.models.agents import Version
 from harness.models.ids import IdField
 from harness.models.runs import Run
 
@@ -20,6 +21,7 @@ class Approval(models.Model):
     address = models.TextField()
     tenant = models.CharField(max_length=100, blank=True)
     agent = models.CharField(max_length=64)
+    version = models.ForeignKey(Version, models.PROTECT, db_index=False, db_constraint=False)
     tool = models.CharField(max_length=64, blank=True)
     groups = models.TextField()  # |finance|legal|, so that either database can filter on it
     principal = models.CharField(max_length=150)
@@ -30,10 +32,12 @@ class Approval(models.Model):
     expires_at = models.DateTimeField()
     decided_at = models.DateTimeField(null=True)
     decided_by = models.CharField(max_length=150, blank=True)
+    flagged = models.BooleanField(default=False)  # its version was rolled back or retired
     comment = models.BinaryField(default=b"")  # encrypted
 
     class Meta:
         indexes = [
             models.Index("status", "id", name="approval_by_status"),
+            models.Index("agent", "decided_at", name="approval_by_agent"),
             models.Index("groups", "tenant", name="approval_open", condition=Q(status="pending")),
         ]

@@ -24,6 +24,7 @@ class Reason(models.TextChoices):
     APPROVAL = "approval"
     TURN = "turn"
     TIMER = "timer"
+    CIRCUIT = "circuit"
     BACKOFF = "backoff"
     WRITE_IN_DOUBT = "write_in_doubt"
     COMPENSATION_FAILED = "compensation_failed"
@@ -72,6 +73,7 @@ class Run(models.Model):
     degraded = models.BooleanField()
     latency_ms = models.BigIntegerField(null=True)  # without the time spent waiting for people
     tokens = models.BigIntegerField()
+    broken = models.BooleanField(db_default=False)  # its chain was checked, and failed
 
     class Meta:
         indexes = [
@@ -80,6 +82,8 @@ class Run(models.Model):
             models.Index("tenant", "id", name="run_by_tenant", condition=~Q(tenant="")),
             models.Index("status", "id", name="run_by_status", condition=~Q(status="completed")),
             models.Index("reason", "id", name="run_by_reason", condition=~Q(reason="")),
+            models.Index("agent", "id", name="run_broken", condition=Q(broken=True)),
+            models.Index("trace_id", name="run_by_trace"),
             models.Index("owner", name="run_owned", condition=~Q(owner="")),
             models.Index("wake_at", name="run_due", condition=Q(wake_at__isnull=False)),
             models.Index("turn", "id", name="run_in_line", condition=Q(turn__isnull=False)),

@@ -38,6 +38,9 @@ class Known:
         self._by_lower: dict[str, str] = {}
         self.unrecorded: list[tuple[str, str]] = []
 
+    def __len__(self) -> int:
+        return len(self._placeholders)
+
     def add(self, text: str, kind: str) -> str:
         if placeholder := self._placeholders.get(text):
             return placeholder

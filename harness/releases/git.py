@@ -15,6 +15,10 @@ from harness.errors import Invalid
 
 TIMEOUT = 300
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+_REMOTE = re.compile(
+    r"(?:(?P<site>https?://[^/]+)/|(?:ssh://)?[\w.-]+@(?P<host>[\w.-]+)(?::\d+/|[:/]))"
+    r"(?P<path>[\w.~/-]+?)(?:\.git)?/?"
+)
 _FORMAT = "%x1e%H%x1f%an%x1f%ae%x1f%s%x1f%(trailers:key=Co-authored-by,valueonly)%x1f"
 
 
@@ -68,7 +72,7 @@ def git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
 class Branch:
     """The tip of one branch. The config may be in a subfolder of its repository."""
 
-    def __init__(self, folder: Path, name: str | None) -> None:
+    def __init__(self, folder: Path, name: str | None = None) -> None:
         self.folder = folder
         self._text("rev-parse", "--git-dir")
         try:
@@ -120,6 +124,15 @@ class Branch:
     def tip_commit(self) -> Commit:
         return _commit(self._text("log", "-1", f"--format={_FORMAT}", self.tip, "--")[1:])
 
+    def commit_url(self) -> str:
+        """Where the Git host shows a commit, with {commit} in place of its hash."""
+        remote = self._text("config", "--default=", "--get", "remote.origin.url").strip()
+        if not (found := _REMOTE.fullmatch(remote)):
+            return ""
+        site = found["site"] or f"https://{found['host']}"
+        page = "commits" if site.endswith("//bitbucket.org") else "commit"
+        return f"{without_credentials(site)}/{found['path']}/{page}/{{commit}}"
+
     def uncommitted(self) -> list[str]:
         if self._text("rev-parse", "--is-inside-work-tree").strip() != "true":
             return []
@@ -134,6 +147,14 @@ def _commit(record: str) -> Commit:
     co_authors = tuple(address.lower() for address in re.findall(r"<([^<>]+)>", trailers))
     touched = {row[-1]: row[1] for row in rows}
     return Commit(commit, author, email.lower(), " ".join(subject), co_authors, touched)
+
+
+def remote_tip(source: str, name: str | None) -> str:
+    """Cheap enough to ask every minute: nothing is fetched."""
+    listed = git(Path.cwd(), "ls-remote", "--", source, f"refs/heads/{name}" if name else "HEAD")
+    if not listed:
+        raise Invalid(f"The repository has no branch {name or 'yet'}.")
+    return listed.split()[0].decode()
 
 
 @contextmanager

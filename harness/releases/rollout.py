@@ -1,65 +1,235 @@
-"""Release a change."""
+"""Release a change, move its share of the traffic, and take it back."""
 
-from django.db import transaction
-from django.db.models import F
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
-from harness import cache, conf
+from harness import conf
 from harness.access.principals import May, Principal
 from harness.errors import Conflict, Denied, NotFound
 from harness.journal import actions
-from harness.models import Agent, Change
+from harness.models import Agent, Approval, Change
+from harness.releases import controls
+from harness.values import Json
 from harness.versions import plans
+
+GUARD = "system:guard"
+RELEASABLE = (Change.Status.PENDING, Change.Status.ROLLED_BACK, Change.Status.RETIRED)
+
+
+def find_change(change_id: int) -> Change:
+    related = Change.objects.select_related("version", "base__version")
+    change = related.filter(pk=change_id).first() if 0 < change_id < 2**63 else None
+    if change is None:
+        raise NotFound(_("There is no such change."))
+    return change
 
 
 def check_approver(approver: Principal, change: Change) -> bool:
     """Returns whether the approver is independent, which only solo mode lets them not be."""
     approver.require_for_everyone(May.OPERATE)
-    authors = {email for commit in change.commits for email in commit["emails"]}
-    if approver.email and approver.email.lower() not in authors:
+    if approver.email and approver.email.lower() not in _authors(change):
         return True
     if conf.current().solo:
         return False
     if not approver.email:
         raise Denied(
-            f"{approver.name} has no email, so nothing shows that they wrote none of this."
+            _("%s has no email, so nothing shows that they wrote none of this.") % approver.name
         )
     raise Denied(
-        f"{approver.name} ({approver.email}) wrote part of change {change.pk}, so someone else must "
-        "release it. To try BizBuddy alone, set BIZBUDDY_SOLO=1."
+        _(
+            "%(name)s (%(email)s) wrote part of this change, so someone else must release it. "
+            "To try BizBuddy alone, set BIZBUDDY_SOLO=1."
+        )
+        % {"name": approver.name, "email": approver.email}
     )
 
 
-def release(approver: Principal, change_id: int) -> Change:
+def _authors(change: Change) -> set[str]:
+    """A change built on one that isn't fully out, or was taken back, brings that one in too."""
+    stable = controls.find(change.agent).stable
+    beneath = Change.objects.filter(agent=change.agent, released_at__isnull=False, pk__lt=change.pk)
+    held = [
+        change.commits,
+        *beneath.filter(pk__gt=stable.pk if stable else 0).values_list("commits", flat=True),
+    ]
+    return {email for commits in held for commit in commits for email in commit["emails"]}
+
+
+def release(
+    approver: Principal,
+    change_id: int,
+    percent: object = 100,
+    *,
+    reason: str = "",
+    revision: int | None = None,
+) -> Change:
+    """An agent's first release takes all the traffic, there being nothing else to take it."""
     approver.require_for_everyone(May.OPERATE)
-    change = Change.objects.filter(pk=change_id).first()
-    if change is None:
-        raise NotFound("There is no such change.")
+    change, share = find_change(change_id), controls.checked_percent(percent)
     if change.version_id is None:
-        raise Conflict("This commit doesn't compile, so it can't be released.")
-    independent = check_approver(approver, change)
-    version = plans.compiled(change.version_id)
-    with transaction.atomic():
-        Agent.objects.filter(pk=change.agent).update(
-            stable=change, description=version.plan.config.description, revision=F("revision") + 1
-        )
-        released = Change.objects.filter(pk=change.pk, status=Change.Status.PENDING).update(
-            status=Change.Status.RELEASED,
-            approver=approver.name,
-            independent=independent,
-            released_at=timezone.now(),
-        )
-        change.refresh_from_db()
-        if not released:
-            raise Conflict(f"This change is {change.status}, not pending.")
-        actions.record(
+        raise Conflict(_("This commit doesn't compile, so it can't be released."))
+    plan = plans.compiled(change.version_id).plan
+    with controls.editing(change.agent, revision) as agent:
+        change.refresh_from_db(fields=["status"])
+        if change.status not in RELEASABLE:
+            raise Conflict(_("This change is not pending: it is %s.") % change.status)
+        change.independent = check_approver(approver, change)
+        if agent.live and agent.percent < 100 and not agent.retired:
+            _withdraw(agent.live, Change.Status.SUPERSEDED)
+        change.base = None if agent.retired else agent.stable
+        change.status, change.approver, change.released_at = (
             "released",
             approver.name,
-            target=str(change.pk),
-            agent=change.agent,
-            commit=change.commit,
-            version=version.label,
-            independent=independent,
+            timezone.now(),
         )
-    cache.forget_all()
+        change.save()
+        if change.base is None:
+            share, agent.serving_since = 100, change.released_at
+        agent.live, agent.percent, agent.gray_since = change, share, change.released_at
+        agent.retired, agent.description, agent.sla_ms = False, plan.config.description, plan.sla_ms
+        _flag_approvals(change, False)
+        _log(
+            "released",
+            approver.name,
+            agent,
+            change,
+            reason,
+            percent=share,
+            independent=change.independent,
+        )
     return change
+
+
+def set_gray(
+    operator: Principal,
+    name: str,
+    percent: object,
+    *,
+    reason: str = "",
+    revision: int | None = None,
+) -> Agent:
+    operator.require_for_everyone(May.OPERATE)
+    share = controls.checked_percent(percent)
+    with controls.editing(name, revision) as agent:
+        live, before = _with_an_older_version(agent), agent.percent
+        if before in (0, 100) and share != 100:
+            agent.gray_since = timezone.now()  # a new trial is judged on its own runs
+        agent.percent = share
+        _log(
+            "promoted" if share == 100 else "gray_set",
+            operator.name,
+            agent,
+            live,
+            reason,
+            percent=share,
+            before=before,
+        )
+    return agent
+
+
+def set_guard(
+    operator: Principal, name: str, on: bool, *, reason: str = "", revision: int | None = None
+) -> Agent:
+    operator.require_for_everyone(May.OPERATE)
+    with controls.editing(name, revision) as agent:
+        agent.guard = on
+        _log("guard_set", operator.name, agent, agent.live, reason, on=on)
+    return agent
+
+
+def pull_back(seen: Agent, reason: str, finding: Json) -> None:
+    with controls.editing(seen.name, seen.revision) as agent:
+        before, agent.percent = agent.percent, 0
+        _log(
+            "guard_pulled_back",
+            GUARD,
+            agent,
+            agent.live,
+            reason,
+            percent=0,
+            before=before,
+            finding=finding,
+        )
+
+
+def roll_back(
+    operator: Principal, name: str, *, reason: str = "", revision: int | None = None
+) -> Agent:
+    """Runs in flight keep their version, so their approvers are warned."""
+    operator.require_for_everyone(May.OPERATE)
+    with controls.editing(name, revision) as agent:
+        withdrawn = _with_an_older_version(agent)
+        assert withdrawn.base and withdrawn.base.version_id
+        restored = plans.compiled(withdrawn.base.version_id)
+        agent.live, agent.percent, agent.sla_ms = withdrawn.base, 100, restored.plan.sla_ms
+        agent.description, agent.gray_since = (
+            restored.plan.config.description,
+            withdrawn.base.released_at,
+        )
+        _withdraw(withdrawn, Change.Status.ROLLED_BACK)
+        flagged = _flag_approvals(withdrawn, True)
+        _log(
+            "rolled_back",
+            operator.name,
+            agent,
+            withdrawn,
+            reason,
+            to=restored.label,
+            flagged=flagged,
+        )
+    return agent
+
+
+def retire(
+    operator: Principal, name: str, *, reason: str = "", revision: int | None = None
+) -> Agent:
+    """It takes no new runs. Those in flight finish, and releasing it again brings it back."""
+    operator.require_for_everyone(May.OPERATE)
+    with controls.editing(name, revision) as agent:
+        controls.require_serving(agent)
+        assert agent.live
+        agent.retired = True
+        _withdraw(agent.live, Change.Status.RETIRED)
+        Approval.objects.filter(agent=name, status="pending").update(flagged=True)
+        _log("retired", operator.name, agent, agent.live, reason)
+    return agent
+
+
+def _with_an_older_version(agent: Agent) -> Change:
+    controls.require_serving(agent)
+    assert agent.live
+    if agent.live.base is None:
+        raise Conflict(
+            _("This agent has no earlier version to share the traffic with, or go back to.")
+        )
+    return agent.live
+
+
+def _withdraw(change: Change, status: Change.Status) -> None:
+    Change.objects.filter(pk=change.pk).update(status=status)
+
+
+def _flag_approvals(change: Change, flagged: bool) -> int:
+    waiting = Approval.objects.filter(
+        agent=change.agent, status="pending", version=change.version_id
+    )
+    return waiting.update(flagged=flagged)
+
+
+def _log(
+    kind: str, actor: str, agent: Agent, change: Change | None, reason: str, **detail: Json
+) -> None:
+    if change and change.version:
+        detail |= {
+            "version": change.version.label,
+            "commit": change.commit,
+            "approver": change.approver,
+        }
+    actions.record(
+        kind,
+        actor,
+        agent=agent.name,
+        change=change,
+        reason=controls.checked_reason(reason),
+        **detail,
+    )

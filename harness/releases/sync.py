@@ -1,20 +1,24 @@
 """Record what a branch's tip proposes: a pending change for each agent that differs."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 
 from django.db import transaction
+from django.db.models import Max
+from django.utils import timezone
 
 from harness import cache as controls
+from harness import conf, threads
 from harness.dsl.plan import Plan
 from harness.dsl.problems import Problem
 from harness.dsl.repository import compile_files
 from harness.errors import Invalid
 from harness.journal import actions
-from harness.models import Agent, Change
+from harness.models import Agent, Change, Chore
 from harness.releases.git import Branch, Commit
 from harness.versions import plans
+
+TIP = "note:last_commit_read"
 
 
 @dataclass
@@ -29,73 +33,97 @@ def sync(branch: Branch, *, by: str) -> Synced:
     files = branch.files()
     if not files:
         raise Invalid("The commit has no bizbuddy.yaml, agents/ or tools/.")
-    repository, synced = compile_files(files), Synced(branch.tip)
+    repository, recorder = threads.aside(lambda: compile_files(files)), _Recorder(branch, by)
+    Chore.objects.update_or_create(
+        name=TIP, defaults={"due_at": timezone.now(), "notes": {"commit": branch.tip}}
+    )
     if repository.problems:
-        synced.problems = repository.problems
-        _record_broken(branch.tip_commit(), repository.problems, by)
-        return synced
-    history = cache(branch.commits_since)
-    for plan in repository.agents.values():
-        _propose(plan, branch, history, synced, by)
-    Change.objects.filter(status="pending").exclude(agent__in=repository.agents).update(
-        status="superseded"
-    )
+        recorder.record_broken(repository.problems)
+        return recorder.synced
+    newest = Change.objects.exclude(status="superseded").values("agent").annotate(newest=Max("pk"))
+    found = Change.objects.filter(pk__in=newest.values("newest")).select_related("version")
+    latest = {change.agent: change for change in found.defer("version__files")}
+    for name, plan in repository.agents.items():
+        change = latest.get(name)
+        if not (change and change.version and change.version.digest == plan.digest):
+            recorder.propose(plan)
+        elif change.status == Change.Status.PENDING:
+            recorder.synced.pending.append(change)
+    Agent.objects.filter(pk__in=repository.agents, in_git=False).update(in_git=True)
+    for agent in Agent.objects.filter(in_git=True).exclude(pk__in=repository.agents):
+        recorder.record_deleted(agent)
     controls.forget_all()
-    return synced
+    return recorder.synced
 
 
-def _record_broken(commit: Commit, problems: list[Problem], by: str) -> None:
-    with transaction.atomic():
-        if not Change.objects.filter(status=Change.Status.BROKEN, commit=commit.hash).exists():
-            change = _change(
-                [commit], status=Change.Status.BROKEN, errors=[str(p) for p in problems]
+class _Recorder:
+    def __init__(self, branch: Branch, by: str) -> None:
+        self.branch, self.by = branch, by
+        self.synced = Synced(branch.tip)
+        self.history = cache(branch.commits_since)
+        self.commit_url = conf.current().commit_url or branch.commit_url()
+
+    def record_broken(self, problems: list[Problem]) -> None:
+        self.synced.problems, commit = problems, self.branch.tip_commit()
+        with transaction.atomic():
+            if not Change.objects.filter(status=Change.Status.BROKEN, commit=commit.hash).exists():
+                change = self._change(
+                    [commit], Change.Status.BROKEN, errors=[str(p) for p in problems]
+                )
+                actions.record("change_broken", self.by, change=change, commit=commit.hash)
+
+    def record_deleted(self, agent: Agent) -> None:
+        """It goes on serving: taking traffic away is an operator's act, like giving it."""
+        with transaction.atomic():
+            if Agent.objects.filter(pk=agent.pk, in_git=True).update(in_git=False):
+                Change.objects.filter(agent=agent.pk, status="pending").update(status="superseded")
+                actions.record("file_deleted", self.by, agent=agent.pk, commit=self.branch.tip)
+
+    def propose(self, plan: Plan) -> None:
+        about = {"description": plan.config.description}
+        agent, _ = Agent.objects.get_or_create(name=plan.name, defaults=about)
+        base = agent.stable
+        paths = {*plan.files, *(base.version.files if base and base.version else ())}
+        commits = _touching(paths, self.history(base.commit if base else None))
+        commits = commits or [self.branch.tip_commit()]
+        with transaction.atomic():
+            # The write is a lock: a second sync waits here, then finds this one's change.
+            Agent.objects.filter(pk=agent.pk).update(in_git=True)
+            version = plans.freeze(plan)
+            pending = Change.objects.filter(agent=plan.name, status=Change.Status.PENDING)
+            if same := pending.filter(version=version).first():
+                self.synced.pending.append(same)
+                return
+            pending.update(status=Change.Status.SUPERSEDED)
+            if agent.live and agent.live.version_id == version.pk and not agent.retired:
+                return  # the branch is back at what is released
+            change = self._change(
+                commits, Change.Status.PENDING, agent=plan.name, version=version, base=base
             )
-            actions.record("change_broken", by, target=str(change.pk), commit=commit.hash)
+            actions.record(
+                "change_proposed",
+                self.by,
+                agent=plan.name,
+                change=change,
+                commit=change.commit,
+                version=version.label,
+                digest=version.digest,
+            )
+        self.synced.new.append(change)
+        self.synced.pending.append(change)
 
-
-def _propose(
-    plan: Plan,
-    branch: Branch,
-    history: Callable[[str | None], list[Commit]],
-    synced: Synced,
-    by: str,
-) -> None:
-    changes = (
-        Change.objects.filter(agent=plan.name).select_related("version").defer("version__files")
-    )
-    latest = changes.exclude(status=Change.Status.SUPERSEDED).order_by("-pk").first()
-    if latest and latest.version and latest.version.digest == plan.digest:
-        synced.pending += [latest] if latest.status == Change.Status.PENDING else []
-        return
-    agent, _ = Agent.objects.get_or_create(
-        name=plan.name, defaults={"description": plan.config.description}
-    )
-    live = agent.stable
-    paths = {*plan.files, *(live.version.files if live and live.version else ())}
-    commits = _touching(paths, history(live.commit if live else None)) or [branch.tip_commit()]
-    with transaction.atomic():
-        # Also a lock: a second sync waits here, then finds this one's change.
-        Agent.objects.filter(pk=agent.pk).update(name=agent.pk)
-        version = plans.freeze(plan)
-        pending = changes.filter(status=Change.Status.PENDING)
-        if same := pending.filter(version=version).first():
-            synced.pending.append(same)
-            return
-        pending.update(status=Change.Status.SUPERSEDED)
-        if live and live.version_id == version.pk:
-            return  # the branch is back at what is released
-        change = _change(commits, status=Change.Status.PENDING, agent=plan.name, version=version)
-        actions.record(
-            "change_proposed",
-            by,
-            target=str(change.pk),
-            agent=plan.name,
-            commit=change.commit,
-            version=version.label,
-            digest=version.digest,
+    def _change(self, commits: list[Commit], status: Change.Status, **fields: object) -> Change:
+        newest = commits[0]
+        return Change.objects.create(
+            status=status,
+            commit=newest.hash,
+            commit_url=self.commit_url,
+            subject=newest.subject,
+            author=newest.author,
+            author_email=newest.email,
+            commits=[commit.summary() for commit in commits],
+            **fields,
         )
-    synced.new.append(change)
-    synced.pending.append(change)
 
 
 def _touching(paths: set[str], history: list[Commit]) -> list[Commit]:
@@ -106,15 +134,3 @@ def _touching(paths: set[str], history: list[Commit]) -> list[Commit]:
             found.append(commit)
             paths |= {commit.touched[path] for path in touched}
     return found
-
-
-def _change(commits: list[Commit], **fields: object) -> Change:
-    newest = commits[0]
-    return Change.objects.create(
-        commit=newest.hash,
-        subject=newest.subject,
-        author=newest.author,
-        author_email=newest.email,
-        commits=[commit.summary() for commit in commits],
-        **fields,
-    )

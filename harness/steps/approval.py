@@ -21,5 +21,5 @@ def run(context: Context, address: str, step: plan.Step, scope: Scope) -> dict[s
 def ask(
     context: Context, address: str, step: plan.Step, question: plan.Question, scope: Scope
 ) -> Question | None:
-    about = step.description or f"{context.plan.name}: {step.id}"
+    about = step.config.description or f"{context.plan.name}: {step.id}"
     return questions.answer_to(context, address, question, scope, about=about)

@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from harness import values
 from harness.access import principals
 from harness.calls import attempts, questions
-from harness.calls.context import Context
+from harness.calls.context import Context, Pending
 from harness.dsl import plan
 from harness.dsl.expressions import Scope
 from harness.errors import ErrorType, Failure
 from harness.journal.events import Entry, Kind
 from harness.journal.state import Call
-from harness.models.runs import Mode
+from harness.models.runs import Mode, Reason
 from harness.net.keys import keyring
 from harness.privacy.known import at_path, marked
 from harness.values import Json, Mark
 from harness.versions import routing
+
+HELD_LOOKS_AGAIN_MS = 30_000
 
 
 @dataclass(slots=True)
@@ -44,6 +46,8 @@ def call_tool(context: Context, address: str, step: plan.Step, request: Request)
             if tool.writes:
                 scope = context.tool_scope(tool_input)
                 first["key"] = tool.key.render(scope) if tool.key else secrets.token_hex(16)
+        if tool.writes:
+            _wait_for_circuit(context, address, tool)
         effect = context.effects.tool
         return first, lambda attempt: _success(tool, effect(tool, tool_input, attempt))
 
@@ -83,6 +87,16 @@ def _check_permission(context: Context, tool: plan.Tool) -> None:
         if missing := missing_permissions(context.plan, tool.permissions, roles, narrowed):
             message = f"{run.principal} lacks {', '.join(missing)}, which {tool.name} needs"
             raise Failure(ErrorType.PERMISSION_DENIED, message)
+
+
+def _wait_for_circuit(context: Context, address: str, tool: plan.Tool) -> None:
+    if circuit := routing.open_circuit(context.plan.name, confirm=True):
+        if address not in context.state.held_writes:
+            context.record(Kind.WRITE_HELD, address, tool.name, reason=circuit.reason)
+        # Closing it wakes the run. The timer is for its expiry, and for a wake-up that was missed.
+        closes = int(circuit.closes_at.timestamp() * 1000) + 1 if circuit.closes_at else None
+        look_again = context.now + HELD_LOOKS_AGAIN_MS
+        raise Pending(Reason.CIRCUIT.value, min(closes or look_again, look_again))
 
 
 def _approved_input(context: Context, address: str, request: Request) -> Json:

@@ -1,28 +1,48 @@
-"""Which version takes a request."""
+"""Which version takes a request, and whether the agent's circuit lets it through."""
 
+import hashlib
+import random
 from dataclasses import dataclass
+
+from django.db.models import Q, QuerySet
+from django.utils import timezone
 
 from harness.cache import Fresh
 from harness.errors import Conflict, NotFound
-from harness.models import Agent, Change, connections
+from harness.models import Agent, Change, Opening, connections
 from harness.versions import plans
 
 
 @dataclass(frozen=True, slots=True)
 class Route:
-    stable: int | None
-    pending_change: int | None
+    new: int | None = None
+    old: int | None = None
+    percent: int = 100
+    refusal: str = ""
 
 
-def _load(name: str) -> Route | None:
+def _route(name: str) -> Route | None:
     with connections.borrowed():
-        agent = Agent.objects.select_related("stable").filter(name=name).first()
-        if agent is None:
+        columns = ("live__version", "live__base__version", "percent", "retired")
+        row = Agent.objects.filter(name=name).values_list(*columns).first()
+        if row is None:
             return None
-        if agent.stable:
-            return Route(agent.stable.version_id, None)
-        pending = Change.objects.filter(agent=name, status=Change.Status.PENDING)
-        return Route(None, pending.values_list("id", flat=True).first())
+        if row[3]:
+            return Route(refusal=f"The agent '{name}' is retired.")
+        if row[0]:
+            return Route(*row[:3])
+        pending = Change.objects.filter(agent=name, status="pending").values_list("pk").first()
+    waiting = f": change {pending[0]} is pending" if pending else ""
+    return Route(refusal=f"The agent '{name}' is not released yet{waiting}.")
+
+
+def openings() -> QuerySet[Opening]:
+    return Opening.objects.filter(Q(closes_at=None) | Q(closes_at__gt=timezone.now()))
+
+
+def _open_circuits(_: None) -> dict[str, Opening]:
+    with connections.borrowed():
+        return {opening.agent: opening for opening in openings()}
 
 
 def _is_anything_released(_: None) -> bool:
@@ -30,16 +50,35 @@ def _is_anything_released(_: None) -> bool:
         return Change.objects.filter(released_at__isnull=False).exists()
 
 
-route_of = Fresh(_load)
+route_of = Fresh(_route)
+open_circuits = Fresh(_open_circuits)
 anything_released = Fresh(_is_anything_released)
 
 
-def choose(name: str) -> plans.Compiled:
+def open_circuit(agent: str, *, confirm: bool = False) -> Opening | None:
+    """With `confirm`, "open" is never stale: a run that was just woken mustn't be held again."""
+    opening = open_circuits(None).get(agent)
+    if opening and confirm:
+        opening = _open_circuits(None).get(agent)
+    return (
+        opening
+        if opening and (not opening.closes_at or opening.closes_at > timezone.now())
+        else None
+    )
+
+
+def choose(name: str, session: str | None = None) -> plans.Compiled:
     route = route_of(name)
     if route is None:
         raise NotFound(f"There is no agent named '{name}'.")
-    if route.stable is None:
-        raise Conflict(
-            f"The agent '{name}' is not released yet: change {route.pending_change} is pending."
-        )
-    return plans.compiled(route.stable)
+    if route.new is None:
+        raise Conflict(route.refusal)
+    is_new = route.old is None or route.percent == 100 or _lot(route.new, session) < route.percent
+    return plans.compiled(route.new if is_new else route.old)
+
+
+def _lot(version: int, session: str | None) -> int:
+    """A session keeps its lot as the share grows, and draws anew for each new version."""
+    if session is None:
+        return random.randrange(100)  # noqa: S311 - splits traffic; guards nothing
+    return int.from_bytes(hashlib.sha256(f"{version} {session}".encode()).digest()[:8]) % 100

@@ -1,0 +1,64 @@
+"""Downloads, which the pages and the API share. They stream, so their size costs no memory."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+
+from django.db.models import QuerySet
+from django.http import StreamingHttpResponse
+from django.utils.http import content_disposition_header
+
+from harness import values
+from harness.audit import listing, snapshots
+from harness.models import Action, Snapshot
+from harness.releases import changes
+from harness.values import Json
+
+
+def download(chunks: Iterable[bytes], media_type: str, name: str) -> StreamingHttpResponse:
+    disposition = content_disposition_header(True, name)
+    return StreamingHttpResponse(
+        chunks, content_type=media_type, headers={"Content-Disposition": disposition}
+    )
+
+
+def as_csv(columns: Sequence[str], rows: Iterable[dict[str, Json]]) -> Iterator[bytes]:
+    buffer = io.StringIO()
+    buffer.write("\ufeff")  # or Excel reads Chinese as Latin-1
+    writer = csv.writer(buffer, quoting=csv.QUOTE_ALL)
+    for row in chain([columns], ([_cell(row[name]) for name in columns] for row in rows)):
+        writer.writerow(row)
+        if buffer.tell() > 60_000:
+            yield buffer.getvalue().encode()
+            buffer.seek(0)
+            buffer.truncate()
+    yield buffer.getvalue().encode()
+
+
+def _cell(value: Json) -> str:
+    """A spreadsheet would run text that starts like a formula."""
+    text = (
+        value.isoformat(timespec="milliseconds")
+        if hasattr(value, "isoformat")
+        else values.as_text(value)
+    )
+    risky = isinstance(value, str) and (
+        text.lstrip()[:1] in tuple("=+-@") or text[:1] in ("\t", "\r")
+    )
+    return f"'{text}" if risky else text
+
+
+def change_log(actions: QuerySet[Action]) -> StreamingHttpResponse:
+    rows = map(changes.log_entry, listing.every(actions))
+    return download(as_csv(changes.LOG_FIELDS, rows), "text/csv; charset=utf-8", "changes.csv")
+
+
+def snapshot(found: Snapshot) -> StreamingHttpResponse:
+    def chunks() -> Iterator[bytes]:
+        yield values.encode(snapshots.summary(found))[:-1] + b',"runs":['
+        for position, context in enumerate(snapshots.contexts(found)):
+            yield (b",\n" if position else b"\n") + values.encode(context)
+        yield b"]}\n"
+
+    return download(chunks(), "application/json", f"{found.agent}-snapshot-{found.pk}.json")

@@ -1,0 +1,101 @@
+"""The change log, and one change with its risks and its diff."""
+
+from django.contrib import messages
+from django.http import HttpResponse, StreamingHttpResponse
+from django.shortcuts import redirect, render
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from console import exports
+from console.pages import searching
+from console.pages.base import PAGE_SIZE, Request, action, page
+from console.pages.controls import chosen_percent, why_and_when
+from console.pages.words import WORDS
+from harness.access.principals import May
+from harness.audit import listing
+from harness.errors import Denied, Invalid
+from harness.journal.actions import CHANGE_LOG
+from harness.releases import changes, controls, diffs, risks, rollout, tracking
+
+PENDING_SHOWN = 20
+
+
+class LogSearch(searching.Search):
+    agent = searching.word(gettext_lazy("Agent"))
+    person = searching.word(gettext_lazy("Person"))
+    kind = searching.choice(gettext_lazy("Kind"), [(kind, WORDS[kind]) for kind in CHANGE_LOG])
+    field_order = ("agent", "person", "kind")
+
+
+@page
+def log(request: Request) -> HttpResponse:
+    viewer, search, found = request.principal, LogSearch(request.GET), None
+    pending = changes.visible_to(viewer, status="pending").defer(*changes.BULKY)
+    if search.is_valid():
+        found = listing.page(
+            changes.log(viewer, **search.cleaned_data), request.GET.get("cursor"), PAGE_SIZE
+        )
+        pending = (
+            pending.filter(agent=agent) if (agent := search.cleaned_data["agent"]) else pending
+        )
+    context = {
+        "search": search,
+        "page": found,
+        "pending": listing.page(pending, request.GET.get("pending"), PENDING_SHOWN),
+        "broken": changes.broken_tip(viewer),
+        "tracking": tracking.status(),
+    }
+    return render(request, "changes/log.html", context)
+
+
+@page
+def export(request: Request) -> StreamingHttpResponse:
+    search = LogSearch(request.GET)
+    if not search.is_valid():
+        raise Invalid(search.errors.as_text())
+    return exports.change_log(changes.log(request.principal, **search.cleaned_data))
+
+
+@action(back_to=log)
+def sync(request: Request) -> HttpResponse:
+    tracking.ask_now(request.principal)
+    messages.success(
+        request, _("A worker is reading the branch. New changes will show here in a few seconds.")
+    )
+    return redirect("changes")
+
+
+@page
+def change(request: Request, change_id: int) -> HttpResponse:
+    viewer = request.principal
+    viewer.require(May.READ)
+    found = rollout.find_change(change_id)
+    base, why_not = changes.bases([found])[found.pk], ""
+    agent = controls.find(found.agent) if found.version_id else None
+    releasable = agent is not None and found.status in rollout.RELEASABLE
+    if releasable:
+        try:
+            rollout.check_approver(viewer, found)
+        except Denied as refusal:
+            why_not = str(refusal)
+    context = {
+        "change": found,
+        "base": base,
+        "agent": agent,
+        "risks": risks.of(base, found),
+        "files": list(diffs.between(base, found)),
+        "releasable": releasable,
+        "takes_all": agent and (agent.stable is None or agent.retired),
+        "why_not": why_not,
+        "log": changes.log(viewer).filter(change=found).order_by("-seq")[:PAGE_SIZE],
+    }
+    return render(request, "changes/change.html", context)
+
+
+@action(back_to=change)
+def release(request: Request, change_id: int) -> HttpResponse:
+    released = rollout.release(
+        request.principal, change_id, chosen_percent(request), **why_and_when(request)
+    )
+    messages.success(request, _("Released."))
+    return redirect("agent", released.agent)

@@ -1,0 +1,116 @@
+"""One run: its outcome, what it needs from a person, and its timeline."""
+
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.utils.translation import gettext as _
+
+from console.pages import graph
+from console.pages.base import Request, action, page, whole_number
+from harness import values
+from harness.access import visibility
+from harness.audit import summaries, timeline, trail
+from harness.dsl.schemas import example
+from harness.engine import accept, interventions
+from harness.errors import Invalid, NotFound
+from harness.models.runs import UNFINISHED
+from harness.threads import now_ms
+from harness.versions import plans
+
+STAGES_PER_PAGE = 100
+MOMENT = 1.5  # seconds to wait after an act, so that the next page shows what came of it
+
+
+@page
+def run(request: Request, run_id: str) -> HttpResponse:
+    return _show(request, trail.read(visibility.run(request.principal, run_id)))
+
+
+def _show(request: Request, found: trail.Trail, *, revealed: bool = False) -> HttpResponse:
+    viewer, shown = request.principal, found.run
+    stages, plan = timeline.stages(found), plans.compiled(shown.version_id).plan
+    waiting = visibility.approvals(viewer).filter(run=shown, status="pending").select_related("run")
+    held = [
+        {
+            "address": address,
+            "call": call,
+            "seconds_left": max(0, (call.interrupted_until - now_ms() + 999) // 1000),
+            "example": values.one_line(example(plan.tools[call.target].output.type)),
+        }
+        for address, call in interventions.held_calls(found.state).items()
+    ]
+    unfinished = shown.status in UNFINISHED
+    context = {
+        "run": shown,
+        "trail": found,
+        "state": found.state,
+        "stages": Paginator(stages, STAGES_PER_PAGE).get_page(request.GET.get("page")),
+        "graph": graph.draw(plan, timeline.path(stages)),
+        "approvals": [summaries.of(approval) for approval in waiting.order_by("pk")[:10]],
+        "held": held,
+        "revealed": revealed,
+        "may_reveal": len(found.known) and not revealed and trail.may_reveal(viewer, shown),
+        "may_cancel": unfinished and interventions.may_cancel(viewer, shown),
+        "refreshes": unfinished and not held and request.method == "GET",
+    }
+    return render(request, "runs/run.html", context)
+
+
+@page
+def event(request: Request, run_id: str, seq: int) -> HttpResponse:
+    """One event whole, however long its values are."""
+    found = trail.read(visibility.run(request.principal, run_id))
+    if not 0 < seq <= len(found.entries):
+        raise NotFound(_("There is no such event."))
+    return render(
+        request,
+        "runs/event.html",
+        {"run": found.run, "event": trail.as_json(found.run, found.entries[seq - 1])},
+    )
+
+
+@action(back_to=run)
+def reveal(request: Request, run_id: str) -> HttpResponse:
+    """Shown at once, not after a redirect, so that no address leads to unmasked data."""
+    shown = visibility.run(request.principal, run_id)
+    return _show(
+        request,
+        trail.reveal(request.principal, shown, request.POST.get("reason", "")),
+        revealed=True,
+    )
+
+
+@action(back_to=run)
+def cancel(request: Request, run_id: str) -> HttpResponse:
+    interventions.cancel(request.principal, run_id)
+    messages.success(request, _("The run starts no further step."))
+    return after_a_moment(request, run_id)
+
+
+@action(back_to=run)
+def settle(request: Request, run_id: str) -> HttpResponse:
+    form, output = request.POST, interventions.NOT_GIVEN
+    if form.get("happened") not in ("yes", "no"):
+        raise Invalid(_("Say whether it happened."))
+    happened = form["happened"] == "yes"
+    if happened and (typed := form.get("output", "").strip()):
+        try:
+            output = values.parse(typed.encode())
+        except ValueError as error:
+            raise Invalid(_("The answer is not valid JSON: %s") % error, "output") from None
+    interventions.settle(
+        request.principal,
+        run_id,
+        happened=happened,
+        output=output,
+        address=form.get("address"),
+        attempt=whole_number(form.get("attempt")),
+    )
+    messages.success(request, _("Settled. The run goes on."))
+    return after_a_moment(request, run_id)
+
+
+def after_a_moment(request: Request, run_id: str) -> HttpResponse:
+    accept.await_run(request.principal, run_id, MOMENT, unless_waiting=True)
+    return redirect("run", run_id)

@@ -1,0 +1,63 @@
+"""The list of runs, and of those that need an operator."""
+
+import re
+
+from django import forms
+from django.http import HttpResponse
+from django.shortcuts import render
+from django.utils.translation import gettext_lazy as _
+
+from console.pages import searching
+from console.pages.base import PAGE_SIZE, Request, page
+from console.pages.words import RUN_STATUSES, STATES
+from harness.audit import listing, trail
+from harness.engine import interventions
+
+
+class RunSearch(searching.Search):
+    agent = searching.word(_("Agent"))
+    status = searching.choice(_("Status"), [(name, STATES[name][0]) for name in RUN_STATUSES])
+    only = searching.choice(
+        _("Show only"),
+        [("errors", _("Failures and fallbacks")), ("noncompliant", _("Audit faults"))],
+    )
+    principal = searching.word(_("Caller"), 10)
+    id = searching.word(_("Run or trace id"), 20)
+    version = forms.CharField(required=False, widget=forms.HiddenInput)
+    slower_than = forms.IntegerField(
+        required=False, min_value=0, max_value=2**40, widget=forms.HiddenInput
+    )
+    ended_since = searching.Bound(closing=False, widget=forms.HiddenInput)
+    reason = forms.CharField(required=False, widget=forms.HiddenInput)
+    field_order = ("agent", "status", "only", "principal", "since", "until", "id")
+
+    def clean_id(self) -> str:
+        given: str = self.cleaned_data["id"].lower()
+        if given and not re.fullmatch(
+            r"[0-9a-f]{32}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", given
+        ):
+            raise forms.ValidationError(_("Paste the whole id."))
+        return given
+
+
+@page
+def runs(request: Request) -> HttpResponse:
+    search, found = RunSearch(request.GET), None
+    if search.is_valid():
+        wanted = dict(search.cleaned_data)
+        given = wanted.pop("id")
+        wanted["pk" if "-" in given else "trace_id"] = given
+        found = listing.page(
+            listing.runs(request.principal, **wanted), request.GET.get("cursor"), PAGE_SIZE
+        )
+    return render(request, "runs/list.html", {"search": search, "page": found})
+
+
+@page
+def attention(request: Request) -> HttpResponse:
+    waiting = listing.needing_attention(request.principal)
+    found = listing.page(waiting, request.GET.get("cursor"), PAGE_SIZE, oldest_first=True)
+    rows = [
+        (t.run, interventions.held_calls(t.state).values()) for t in trail.read_many(found.rows)
+    ]
+    return render(request, "runs/attention.html", {"page": found, "rows": rows})

@@ -1,0 +1,61 @@
+"""The filters above a list."""
+
+from datetime import date, datetime, time, timedelta
+from typing import Any
+
+from django import forms
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+
+class Bound(forms.Field):
+    """A day in the viewer's zone, or an exact moment from one of our own links."""
+
+    widget = forms.TextInput(attrs={"placeholder": "YYYY-MM-DD", "size": 11})
+
+    def __init__(self, *, closing: bool, **options: Any) -> None:
+        super().__init__(required=False, **options)
+        self.closing = closing
+
+    def to_python(self, value: Any) -> datetime | None:
+        if not (text := (value or "").strip()):
+            return None
+        try:
+            if len(text) > len("2027-01-31"):
+                moment = datetime.fromisoformat(text)
+            else:
+                moment = datetime.combine(date.fromisoformat(text), time()) + timedelta(
+                    self.closing
+                )
+            if not 1970 < moment.year < 9000:
+                raise ValueError
+        except (ValueError, OverflowError):
+            raise forms.ValidationError(_("Write the date as 2027-01-31.")) from None
+        return moment if moment.tzinfo else timezone.make_aware(moment)
+
+
+class Search(forms.Form):
+    since = Bound(closing=False, label=_("From"))
+    until = Bound(closing=True, label=_("To"))
+
+    def __init__(self, data: Any) -> None:
+        super().__init__(data, label_suffix="")
+
+    def clean(self) -> None:
+        since, until = self.cleaned_data.get("since"), self.cleaned_data.get("until")
+        if since and until and since >= until:
+            self.add_error("until", _("The last day is before the first."))
+
+    @property
+    def is_filtering(self) -> bool:
+        return any(self.data.get(name) for name in self.fields)
+
+
+def choice(label: Any, options: list[tuple[str, Any]]) -> forms.ChoiceField:
+    return forms.ChoiceField(label=label, required=False, choices=[("", _("Any")), *options])
+
+
+def word(label: Any, size: int = 14) -> forms.CharField:
+    return forms.CharField(
+        label=label, required=False, max_length=254, widget=forms.TextInput({"size": size})
+    )

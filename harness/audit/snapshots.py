@@ -1,0 +1,98 @@
+"""The contexts of an agent's unfinished runs at one moment, masked."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from harness.access import visibility
+from harness.access.principals import May, Principal
+from harness.audit import trail
+from harness.errors import NotFound
+from harness.journal import actions, reader
+from harness.journal.addresses import unit_of
+from harness.models import Agent, Run, Snapshot
+from harness.models.runs import UNFINISHED
+from harness.values import Json
+from harness.versions import plans
+
+
+def take(operator: Principal, agent: str) -> Snapshot:
+    operator.require(May.OPERATE)
+    if not Agent.objects.filter(name=agent).exists():
+        raise NotFound(_("There is no agent named '%s'.") % agent)
+    runs = (
+        visibility.runs(operator)
+        .exclude(status="completed")
+        .filter(agent=agent, status__in=UNFINISHED)
+    )
+    positions = list(runs.order_by("pk").values_list("pk", "seq", "status", "reason"))
+    with transaction.atomic():
+        snapshot = Snapshot.objects.create(
+            agent=agent,
+            tenant=operator.tenant,
+            by=operator.name,
+            at=timezone.now(),
+            count=len(positions),
+            positions=positions,
+        )
+        actions.record(
+            "snapshot_taken",
+            operator.name,
+            target=str(snapshot.pk),
+            agent=agent,
+            tenant=operator.tenant,
+            runs=snapshot.count,
+        )
+    return snapshot
+
+
+def visible_to(viewer: Principal) -> QuerySet[Snapshot]:
+    viewer.require(May.READ)
+    found = Snapshot.objects.defer("positions")
+    return found.filter(tenant=viewer.tenant) if viewer.tenant else found
+
+
+def find(viewer: Principal, snapshot_id: int) -> Snapshot:
+    snapshot = visible_to(viewer).filter(pk=snapshot_id).first() if snapshot_id < 2**63 else None
+    if snapshot is None:
+        raise NotFound(_("There is no such snapshot."))
+    return snapshot
+
+
+def summary(snapshot: Snapshot) -> dict[str, Json]:
+    return {name: getattr(snapshot, name) for name in ("id", "agent", "by", "at", "count")}
+
+
+def contexts(
+    snapshot: Snapshot, start: int = 0, end: int | None = None
+) -> Iterator[dict[str, Json]]:
+    positions = iter(snapshot.positions[start:end])
+    while batch := list(islice(positions, 200)):
+        runs = Run.objects.in_bulk([position[0] for position in batch])
+        rows = reader.stored(runs)
+        for run_id, seq, status, reason in batch:
+            if run := runs.get(run_id):
+                context = _context(
+                    trail.of(run, rows[run_id], upto=seq), int(snapshot.at.timestamp() * 1000)
+                )
+                yield {"run_id": run_id, "status": status, "reason": reason or None, **context}
+
+
+def _context(found: trail.Trail, at: int) -> dict[str, Json]:
+    run, state, version = found.run, found.state, plans.compiled(found.run.version_id)
+    units = (unit_of(entry.address).address for entry in found.entries if entry.address)
+    limit = version.plan.config.timeout
+    return {
+        "version": version.label,
+        "principal": run.principal,
+        "tenant": run.tenant or None,
+        "steps": [unit for unit in dict.fromkeys(units) if unit not in state.results],
+        "seconds_left": None
+        if limit is None
+        else max(0, round(limit - state.active_ms(at) / 1000)),
+        "variables": {"input": state.accepted["input"], "steps": state.steps},
+    }

@@ -1,0 +1,77 @@
+"""A run's events, grouped by the step that they belong to, in the order that the steps began."""
+
+from dataclasses import dataclass, field
+
+from harness.audit.trail import Trail
+from harness.dsl import plan
+from harness.engine.winding_up import COMPENSATE
+from harness.journal.addresses import unit_of
+from harness.journal.events import Entry, Kind
+from harness.values import Json
+from harness.versions import plans
+
+
+@dataclass
+class Stage:
+    address: str
+    step: plan.Step
+    undoes: bool  # it is the step's compensation
+    entries: list[Entry] = field(default_factory=list)
+    status: str = ""
+    output: Json = None
+    layer: str = ""  # the fallback that answered
+
+    @property
+    def target(self) -> str:
+        return next((entry.target for entry in self.entries if entry.target), "")
+
+    @property
+    def milliseconds(self) -> int:
+        return self.entries[-1].at - self.entries[0].at
+
+    @property
+    def tokens(self) -> int:
+        return sum(
+            e.usage.get("input_tokens", 0) + e.usage.get("output_tokens", 0) for e in self.entries
+        )
+
+
+def stages(trail: Trail) -> list[Stage]:
+    steps, found = plans.compiled(trail.run.version_id).plan.steps, dict[str, Stage]()
+    for entry in trail.entries:
+        if entry.address:
+            unit, undoes = unit_of(entry.address), entry.address.endswith(COMPENSATE)
+            key = entry.address if undoes else unit.address
+            stage = found.get(key) or found.setdefault(
+                key, Stage(unit.address, steps[unit.step], undoes)
+            )
+            stage.entries.append(entry)
+            stage.layer = entry.payload.get("layer", stage.layer)
+    for key, stage in found.items():
+        call, result = trail.state.calls.get(key), trail.state.results.get(key)
+        if result:
+            stage.status, stage.output = result.status, result.output
+        elif call and call.done and stage.undoes:
+            stage.status = "completed"
+        else:
+            stage.status = _unfinished(stage.entries[-1], trail)
+    return list(found.values())
+
+
+def _unfinished(last: Entry, trail: Trail) -> str:
+    if trail.state.end and last.at <= trail.state.ended_at:
+        return "cancelled"
+    waits = (Kind.APPROVAL_ASKED, Kind.OPERATOR_ASKED, Kind.WAIT_STARTED, Kind.WRITE_HELD)
+    return "waiting" if last.kind in waits else "running"
+
+
+def path(found: list[Stage]) -> dict[str, str]:
+    """Each step's status, for drawing the path that the run took."""
+    weight = ("skipped", "completed", "cancelled", "running", "waiting", "failed")
+    statuses: dict[str, str] = {}
+    for stage in found:
+        name = stage.step.id
+        if not stage.undoes and stage.address != name:
+            statuses[name] = max(statuses.get(name, "skipped"), stage.status, key=weight.index)
+    statuses |= {s.step.id: s.status for s in found if not s.undoes and s.address == s.step.id}
+    return statuses | {s.step.id: "undone" for s in found if s.undoes and s.status == "completed"}

@@ -1,0 +1,1 @@
+"""What the counts mean: health scores, the overview, and the guard on gray releases."""

@@ -1,0 +1,9 @@
+from django.db import models
+
+
+class Chore(models.Model):
+    """Periodic work. Whichever worker moves `due_at` forward does it."""
+
+    name = models.CharField(max_length=40, primary_key=True)
+    due_at = models.DateTimeField()
+    notes = models.JSONField(default=dict)  # what it remembers from one time to the next

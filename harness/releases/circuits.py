@@ -1,0 +1,57 @@
+"""An agent's circuit, which an operator opens to turn its requests away and hold its writes."""
+
+from datetime import timedelta
+
+from django.db.models import QuerySet
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from harness.access.principals import May, Principal
+from harness.dsl import durations
+from harness.errors import Invalid
+from harness.journal import actions
+from harness.models import Agent, Opening, Run
+from harness.models.runs import Reason
+from harness.releases import controls
+from harness.versions import routing
+
+
+def open_circuit(
+    operator: Principal,
+    name: str,
+    reason: str,
+    expires: str | None = None,
+    *,
+    revision: int | None = None,
+) -> Agent:
+    """`expires` is a length of time, such as `30m`, after which it closes by itself."""
+    operator.require_for_everyone(May.OPERATE)
+    reason, now = controls.checked_reason(reason, required=True), timezone.now()
+    try:
+        closes_at = now + timedelta(seconds=durations.seconds(expires)) if expires else None
+    except ValueError:
+        raise Invalid(_("The expiry is a length of time, such as 30m or 2h."), "expires") from None
+    with controls.editing(name, revision) as agent:
+        routing.openings().filter(agent=name).update(closes_at=now)  # this one takes its place
+        Opening.objects.create(
+            agent=name, opened_at=now, closes_at=closes_at, by=operator.name, reason=reason
+        )
+        actions.record("circuit_opened", operator.name, agent=name, reason=reason, until=closes_at)
+    return agent
+
+
+def close_circuit(
+    operator: Principal, name: str, reason: str = "", *, revision: int | None = None
+) -> Agent:
+    operator.require_for_everyone(May.OPERATE)
+    with controls.editing(name, revision) as agent:
+        if routing.openings().filter(agent=name).update(closes_at=timezone.now()):
+            actions.record(
+                "circuit_closed", operator.name, agent=name, reason=controls.checked_reason(reason)
+            )
+    held(name).filter(owner="").update(wake_at=timezone.now())
+    return agent
+
+
+def held(name: str) -> QuerySet[Run]:
+    return Run.objects.exclude(reason="").filter(reason=Reason.CIRCUIT, agent=name)

@@ -1,0 +1,86 @@
+"""What a change edits: its agent's file, and those of its tools and models."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import NamedTuple
+
+from harness.models import Change
+
+CONTEXT = 4
+_WORDS = re.compile(r"\w+|\W")
+
+
+class Line(NamedTuple):
+    """A line in three parts; the middle one is what differs from the line opposite."""
+
+    number: int
+    before: str
+    changed: str = ""
+    after: str = ""
+
+
+class Row(NamedTuple):
+    old: Line | None
+    new: Line | None
+    same: bool
+
+
+@dataclass
+class FileDiff:
+    path: str
+    old: list[str]
+    new: list[str]
+
+    def hunks(self) -> list[list[Row]]:
+        matcher = difflib.SequenceMatcher(None, self.old, self.new)
+        return [
+            [
+                self._row(i, j, tag == "equal")
+                for tag, a, b, c, d in group
+                for i, j in zip_longest(range(a, b), range(c, d))
+            ]
+            for group in matcher.get_grouped_opcodes(CONTEXT)
+        ]
+
+    def _row(self, i: int | None, j: int | None, same: bool) -> Row:
+        if i is None or j is None or same:
+            old = None if i is None else Line(i + 1, self.old[i])
+            return Row(old, None if j is None else Line(j + 1, self.new[j]), same)
+        old_words, new_words = _WORDS.findall(self.old[i]), _WORDS.findall(self.new[j])
+        head = _shared(old_words, new_words)
+        tail = _shared(old_words[head:][::-1], new_words[head:][::-1])
+
+        def line(number: int, words: list[str]) -> Line:
+            end = len(words) - tail
+            return Line(
+                number + 1, "".join(words[:head]), "".join(words[head:end]), "".join(words[end:])
+            )
+
+        return Row(line(i, old_words), line(j, new_words), False)
+
+
+def _shared(a: list[str], b: list[str]) -> int:
+    return next(
+        (i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b))
+    )
+
+
+def between(base: Change | None, change: Change) -> Iterator[FileDiff]:
+    old = base.version.files if base and base.version else {}
+    new = change.version.files if change.version else old
+    for path in sorted(old.keys() | new.keys()):
+        if old.get(path) != new.get(path):
+            yield FileDiff(path, old.get(path, "").splitlines(), new.get(path, "").splitlines())
+
+
+def unified(base: Change | None, change: Change) -> str:
+    return "".join(
+        f"{line}\n"
+        for file in between(base, change)
+        for line in difflib.unified_diff(
+            file.old, file.new, f"a/{file.path}", f"b/{file.path}", lineterm=""
+        )
+    )

@@ -1,0 +1,217 @@
+"""What a change will do differently, in plain words, the weightiest first."""
+
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from django.utils.translation import gettext as _
+
+from harness.dsl import config
+from harness.dsl.plan import Plan, Step, Tool
+from harness.models import Change
+from harness.versions import plans
+
+_THRESHOLD = re.compile(r"\{\{\s*([\w.]+\s*>=?)\s*([0-9]+(?:\.[0-9]+)?)\s*\}\}")
+
+
+class Risk(NamedTuple):
+    high: bool
+    text: str
+
+
+def of(base: Change | None, change: Change) -> list[Risk]:
+    if change.version_id is None:
+        return []
+    new = plans.compiled(change.version_id).plan
+    old = plans.compiled(base.version_id).plan if base and base.version_id else None
+    found = [*_tools(old, new), *_models(old, new)]
+    if old:
+        found += [*_steps(old, new), *_agent(old, new)]
+    else:
+        found.insert(0, Risk(False, _("This is the agent's first version.")))
+    return sorted(found, key=lambda risk: not risk.high)
+
+
+def _tools(old: Plan | None, new: Plan) -> Iterator[Risk]:
+    before = old.tools if old else {}
+    for name, tool in new.tools.items():
+        if name in before:
+            yield from _tool(before[name], tool)
+        elif not tool.writes:
+            yield Risk(False, _("Now calls `%s`, which reads.") % name)
+        elif tool.question:
+            yield Risk(True, _("Now calls `%s`, which writes and can ask for approval.") % name)
+        else:
+            yield Risk(True, _("Now calls `%s`, which writes without approval.") % name)
+    for name in before.keys() - new.tools.keys():
+        yield Risk(False, _("No longer calls `%s`.") % name)
+
+
+def _tool(old: Tool, new: Tool) -> Iterator[Risk]:
+    a, b, name = old.config, new.config, new.name
+
+    def approval(tool: Tool) -> config.Approval | None:
+        return (tool.config.approval or config.Approval()) if tool.question else None
+
+    yield from _approval(name, approval(old), approval(new))
+    if old.writes != new.writes:
+        yield Risk(
+            True,
+            _("`%(name)s` is now marked %(new)s; it was %(old)s.")
+            % {"name": name, "old": a.auth_level, "new": b.auth_level},
+        )
+    if b.idempotent and not a.idempotent:
+        yield Risk(
+            True,
+            _(
+                "`%s` is now trusted to ignore repeats, so a write in doubt is sent again without asking."
+            )
+            % name,
+        )
+    if a.idempotency_key != b.idempotency_key:
+        yield Risk(
+            True, _("`%s` has a new idempotency key, so it won't recognise earlier calls.") % name
+        )
+    if (a.http.url, a.http.method) != (b.http.url, b.http.method):
+        yield Risk(
+            True,
+            _("`%(name)s` now goes to `%(where)s`.")
+            % {"name": name, "where": f"{b.http.method} {b.http.url}"},
+        )
+    elif a.http != b.http:
+        yield Risk(new.writes, _("The request of `%s` has changed.") % name)
+    if dropped := old.permissions - new.permissions:
+        yield Risk(
+            True,
+            _("`%(name)s` no longer needs %(what)s.") % {"name": name, "what": _listed(dropped)},
+        )
+    if unmarked := set(a.personal) - set(b.personal):
+        yield Risk(
+            True,
+            _("`%(name)s` no longer marks %(what)s as personal.")
+            % {"name": name, "what": _listed(unmarked)},
+        )
+    if (a.input_schema, a.output_schema) != (b.input_schema, b.output_schema):
+        yield Risk(False, _("The schema of `%s` has changed.") % name)
+
+
+def _approval(
+    name: str, old: config.Approval | None, new: config.Approval | None
+) -> Iterator[Risk]:
+    if old and not new:
+        yield Risk(True, _("Approval removed from `%s`.") % name)
+    elif new and not old:
+        yield Risk(False, _("Approval added to `%s`.") % name)
+    if not (old and new):
+        return
+    a, b = (_THRESHOLD.fullmatch(str(side.when)) for side in (old, new))
+    if a and b and a[1].split() == b[1].split() and Decimal(a[2]) != Decimal(b[2]):
+        raised = Decimal(b[2]) > Decimal(a[2])
+        text = (
+            _("Approval threshold raised from %(old)s to %(new)s on `%(name)s`.")
+            if raised
+            else _("Approval threshold lowered from %(old)s to %(new)s on `%(name)s`.")
+        )
+        yield Risk(raised, text % {"name": name, "old": a[2], "new": b[2]})
+    elif old.when != new.when and new.when is None:
+        yield Risk(False, _("`%s` now asks for approval every time.") % name)
+    elif old.when != new.when:
+        yield Risk(
+            True,
+            _("`%(name)s` now asks for approval only when `%(when)s`.")
+            % {"name": name, "when": new.when},
+        )
+    if set(old.approvers) != set(new.approvers):
+        groups = {
+            "old": _listed(old.approvers or ["approver"]),
+            "new": _listed(new.approvers or ["approver"]),
+        }
+        yield Risk(
+            True,
+            _("`%(name)s` is now approved by %(new)s; it was %(old)s.") % {"name": name, **groups},
+        )
+    if (old.title, old.show, old.amount) != (new.title, new.show, new.amount):
+        yield Risk(False, _("Approvers of `%s` are shown different words or facts.") % name)
+
+
+def _models(old: Plan | None, new: Plan) -> Iterator[Risk]:
+    for name, model in new.models.items():
+        a, b = old.models[name].config if old and name in old.models else None, model.config
+        if a is None or (a.base_url, a.model) != (b.base_url, b.model):
+            words = _("Now asks the model `%(model)s` at `%(where)s`.")
+            yield Risk(old is not None, words % {"model": b.model, "where": b.base_url})
+        if b.trusted and not (a and a.trusted):
+            yield Risk(True, _("The model `%s` now sees personal data unmasked.") % name)
+
+
+def _question_of(step: Step | None) -> config.Approval | None:
+    if step and isinstance(step.config, config.Ask):
+        return step.config.approval or step.config
+    return step.config.approval if step else None
+
+
+def _steps(old: Plan, new: Plan) -> Iterator[Risk]:
+    for name in {**old.steps, **new.steps}:
+        a, b = old.steps.get(name), new.steps.get(name)
+        yield from _approval(name, _question_of(a), _question_of(b))
+        if a and b:
+            yield from _step(a, b)
+        elif b:
+            yield Risk(b.writes, _("New step `%s`.") % name)
+        elif a:
+            yield Risk(a.type == "stop", _("The step `%s` is removed.") % name)
+    kept = [
+        [name for name in one.steps if name in other.steps]
+        for one, other in ((old, new), (new, old))
+    ]
+    if kept[0] != kept[1]:
+        yield Risk(True, _("The steps run in a different order."))
+
+
+def _step(old: Step, new: Step) -> Iterator[Risk]:
+    def differs(*keys: str) -> bool:
+        return any(getattr(old.config, key, None) != getattr(new.config, key, None) for key in keys)
+
+    weighty = new.writes or new.type in ("stop", "approval")
+    if differs("when", "needs", "for_each"):
+        yield Risk(weighty, _("`%s` runs under different conditions.") % new.id)
+    if differs("type", "tool", "input", "output", "fallback", "static_fallback"):
+        yield Risk(new.writes, _("`%s` sends or gives different values.") % new.id)
+    if differs("system_prompt", "user_prompt", "model", "output_schema"):
+        yield Risk(False, _("The prompt of `%s` has changed.") % new.id)
+    if old.compensate and not new.compensate:
+        yield Risk(True, _("`%s` is no longer undone when a run fails.") % new.id)
+
+
+def _agent(old: Plan, new: Plan) -> Iterator[Risk]:
+    a, b = old.config, new.config
+    if dropped := old.permissions - new.permissions:
+        yield Risk(True, _("Callers no longer need %s.") % _listed(dropped))
+    for permission, roles in new.grants.items():
+        if granted := roles - old.grants.get(permission, roles):
+            yield Risk(
+                True,
+                _("`%(permission)s` is now granted to %(roles)s.")
+                % {"permission": permission, "roles": _listed(granted)},
+            )
+    if a.one_at_a_time and a.one_at_a_time != b.one_at_a_time:
+        yield Risk(
+            True, _("Runs no longer take turns as they did, so two may act on one thing at once.")
+        )
+    kept = {name for name, rule in b.pii.items() if rule == "keep" and a.pii.get(name) != "keep"}
+    if exposed := kept | (set(a.personal) - set(b.personal)):
+        yield Risk(True, _("Personal data in %s is no longer masked.") % _listed(exposed))
+    if hosts := {*new.egress.allow, *new.egress.plain_http} - {
+        *old.egress.allow,
+        *old.egress.plain_http,
+    }:
+        yield Risk(True, _("The network rule now lets through %s.") % _listed(hosts))
+    if (a.input_schema, a.output, a.entrypoint) != (b.input_schema, b.output, b.entrypoint):
+        yield Risk(
+            False, _("The agent's input or output has changed, which its callers may notice.")
+        )
+
+
+def _listed(names: Any) -> str:
+    return ", ".join(f"`{name}`" for name in sorted(names))

@@ -1,0 +1,67 @@
+"""Follow a branch: by polling, when a webhook says so, or when a person asks."""
+
+import hashlib
+import hmac
+
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from harness import conf
+from harness.access.principals import May, Principal
+from harness.errors import Conflict, Denied, Invalid
+from harness.models import Chore, connections
+from harness.releases import git
+from harness.releases.sync import sync
+from harness.values import Json
+
+CHORE = "poll_config"
+POLLER = "system:sync"
+
+
+def poll(notes: dict[str, Json]) -> None:
+    settings = conf.current()
+    branch = settings.config_branch or None
+    connections.give_back()
+    try:
+        if git.remote_tip(settings.config_url, branch) != notes.get("tip"):
+            with git.open_branch(settings.config_url, branch) as tip:
+                notes["tip"] = sync(tip, by=POLLER).commit
+        notes["error"] = ""
+    except Invalid as error:
+        notes["error"] = str(error)
+    notes["at"] = timezone.now().isoformat()
+
+
+def status() -> dict[str, Json] | None:
+    settings = conf.current()
+    if not settings.config_url:
+        return None
+    notes = Chore.objects.filter(name=CHORE).values_list("notes", flat=True).first() or {}
+    return {
+        "url": git.without_credentials(settings.config_url),
+        "branch": settings.config_branch,
+        **notes,
+    }
+
+
+def ask_now(operator: Principal) -> None:
+    operator.require_for_everyone(May.OPERATE)
+    _bring_forward()
+
+
+def hear_webhook(body: bytes, signature: str, token: str) -> None:
+    """The body is only checked, never read: all that a webhook can do is hasten the next poll."""
+    secret = conf.current().webhook_secret.encode()
+    expected = b"sha256=" + hmac.new(secret, body, hashlib.sha256).hexdigest().encode()
+    signed = hmac.compare_digest(signature.encode(), expected) or hmac.compare_digest(
+        token.encode(), secret
+    )
+    if not (secret and signed):
+        raise Denied("The signature doesn't match BIZBUDDY_WEBHOOK_SECRET.")
+    _bring_forward()
+
+
+def _bring_forward() -> None:
+    if not conf.current().config_url:
+        raise Conflict(_("No branch is tracked. Set BIZBUDDY_CONFIG_URL, or run `bizbuddy sync`."))
+    Chore.objects.filter(name=CHORE).update(due_at=timezone.now())

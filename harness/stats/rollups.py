@@ -1,0 +1,143 @@
+"""Count ended runs into rollups, exactly once each, and read them back."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from datetime import datetime
+from typing import Any, TypeAlias
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from harness.models import Agent, Change, Chore, Ending, Rollup, Staffed
+from harness.stats.tally import COUNTS, Tally
+
+BATCH = 5000
+MINUTES_KEPT = 8 * 24 * 60
+ALL_AGENTS = ""
+
+_Key: TypeAlias = tuple[str, int, str, int]
+_KEY = ("scope", "minutes", "agent", "start")
+_FIGURES = (*COUNTS, "latencies")
+_OF_RUN = (
+    "agent",
+    "version_id",
+    "tenant",
+    "mode",
+    "ended_at",
+    "status",
+    "degraded",
+    "latency_ms",
+    "tokens",
+)
+
+
+def minute_of(moment: datetime) -> int:
+    return int(moment.timestamp() // 60)
+
+
+def of_tenant(tenant: str) -> str:
+    return f"tenant:{tenant}" if tenant else ""
+
+
+def of_version(version_id: int | None) -> str:
+    return f"version:{version_id}"
+
+
+def roll_up() -> int:
+    """Returns how many runs it counted. A reader may call it first, to be up to the moment."""
+    if not Ending.objects.exists():
+        return 0
+    with transaction.atomic():
+        now = timezone.now()
+        # The write is a lock: one process counts at a time.
+        Chore.objects.bulk_create(
+            [Chore(name="lock:rollups", due_at=now)],
+            update_conflicts=True,
+            update_fields=["due_at"],
+            unique_fields=["name"],
+        )
+        columns = (f"run__{name}" for name in _OF_RUN)
+        ended = list(Ending.objects.order_by("pk").values_list("pk", *columns)[:BATCH])
+        tallies = _tallies([row[1:] for row in ended if row[4] == "live" and row[5]])
+        _store(tallies)
+        Ending.objects.filter(pk__in=[row[0] for row in ended]).delete()
+        Agent.objects.filter(pk__in={key[2] for key in tallies}).update(counted_at=now)
+    return len(ended)
+
+
+def _tallies(runs: list[tuple[Any, ...]]) -> dict[_Key, Tally]:
+    released = Change.objects.filter(version__in={run[1] for run in runs}, independent=True)
+    approved = set(released.values_list("version", flat=True))
+    finest: dict[tuple[str, int, str, int], Tally] = defaultdict(Tally)
+    for agent, version, tenant, _, ended_at, status, degraded, latency, tokens in runs:
+        tally = finest[agent, version, tenant, minute_of(ended_at)]
+        tally.count(status, degraded, latency, tokens, version in approved)
+    found: dict[_Key, Tally] = defaultdict(Tally)
+    for (agent, version, tenant, minute), tally in finest.items():
+        row = tuple(tally.row().values())
+        for scope in {"", of_tenant(tenant), of_version(version)}:
+            found[scope, 1, agent, minute].add(row)
+            found[scope, 60, agent, minute - minute % 60].add(row)
+        for scope in {"", of_tenant(tenant)}:
+            found[scope, 1, ALL_AGENTS, minute].add(row)
+    return found
+
+
+def _store(tallies: dict[_Key, Tally]) -> None:
+    among = {f"{name}__in": {key[i] for key in tallies} for i, name in enumerate(_KEY)}
+    for row in Rollup.objects.filter(**among).values_list(*_KEY, *_FIGURES):
+        if tally := tallies.get(row[:4]):
+            tally.add(row[4:])
+    rows = [
+        Rollup(**dict(zip(_KEY, key, strict=True)), **tally.row()) for key, tally in tallies.items()
+    ]
+    Rollup.objects.bulk_create(
+        rows, 500, update_conflicts=True, update_fields=_FIGURES, unique_fields=_KEY
+    )
+
+
+def _since(agents: Collection[str], scope: str, minutes: int, start: int) -> QuerySet[Rollup]:
+    return Rollup.objects.filter(scope=scope, minutes=minutes, agent__in=agents, start__gte=start)
+
+
+def totals(agents: Collection[str], scope: str, minutes: int, start: int) -> dict[str, Tally]:
+    found = {agent: Tally() for agent in agents}
+    for row in _since(agents, scope, minutes, start).values_list("agent", *_FIGURES):
+        found[row[0]].add(row[1:])
+    return found
+
+
+def series(agent: str, scope: str, minutes: int, start: int, step: int, points: int) -> list[Tally]:
+    """A tally for each `step` minutes from `start`."""
+    found = [Tally() for _ in range(points)]
+    rows = _since([agent], scope, minutes, start).filter(start__lt=start + step * points)
+    for row in rows.values_list("start", *_FIGURES):
+        found[(row[0] - start) // step].add(row[1:])
+    return found
+
+
+def all_failing(agents: Collection[str], scope: str, start: int) -> dict[str, set[int]]:
+    """The minutes in which an agent had runs, and answered none."""
+    found: dict[str, set[int]] = defaultdict(set)
+    rows = _since(agents, scope, 1, start).filter(succeeded=0, degraded=0, rejected=0, failed__gt=0)
+    for agent, minute in rows.values_list("agent", "start"):
+        found[agent].add(minute)
+    return found
+
+
+def note_staffed() -> None:
+    now = minute_of(timezone.now())
+    if not Staffed.objects.filter(last__gte=now - 1).update(last=now):
+        Staffed.objects.create(first=now, last=now)
+
+
+def staffed(start: int) -> set[int]:
+    stretches = Staffed.objects.filter(last__gte=start).values_list("first", "last")
+    return {minute for first, last in stretches for minute in range(max(first, start), last + 1)}
+
+
+def prune() -> None:
+    oldest = minute_of(timezone.now()) - MINUTES_KEPT
+    Rollup.objects.filter(minutes=1, start__lt=oldest).delete()
+    Staffed.objects.filter(last__lt=oldest).delete()
