@@ -31,10 +31,10 @@ BIZBUDDY = {
 DEMO = environment.switch("DEMO")
 DATABASES = {"default": environment.database(HOME)}
 
-CELERY_BROKER_URL = environment.url("BROKER_URL", "redis", "rediss", "amqp", "amqps") or "memory://"
+CELERY_BROKER_URL = environment.url("BROKER_URL", "redis", "rediss", "amqp", "amqps") or "memory://localhost"
 CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, float] = (
     {"polling_interval": 0.02}
-    if CELERY_BROKER_URL == "memory://"
+    if CELERY_BROKER_URL == "memory://localhost"
     # Without timeouts, publishing to a frozen broker blocks for ever.
     else {"socket_timeout": 5, "socket_connect_timeout": 2, "write_timeout": 5}
 )

@@ -13,6 +13,7 @@ Mark: TypeAlias = tuple[tuple[str, ...], str]
 
 MAX_DEPTH = 64
 MAX_EXPONENT = 400
+MAX_GROWTH = 1_000_000
 
 _ESCAPE = re.compile(
     rb"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(?P<lone>\\u[dD][89a-fA-F][0-9a-fA-F]{2})"
@@ -31,7 +32,6 @@ def number(text: str) -> Decimal:
 
 
 _encoder = msgspec.json.Encoder(decimal_format=lambda value: msgspec.Raw(f"{value:f}".encode()))
-_outside_decoder = msgspec.json.Decoder(float_hook=number)
 
 encode: Callable[[Json], bytes] = _encoder.encode
 decode: Callable[[bytes | str], Json] = msgspec.json.Decoder(float_hook=Decimal).decode
@@ -42,9 +42,20 @@ def parse(data: bytes) -> Json:
     if b"\\ud" in data or b"\\uD" in data:
         # Half an emoji, as left by a system that cuts text by UTF-16 units, has no UTF-8 form.
         data = _ESCAPE.sub(lambda found: rb"\ufffd" if found["lone"] else found[0], data)
+    room = len(data) + MAX_GROWTH
+
+    def bounded(text: str) -> Decimal:
+        nonlocal room
+        value = number(text)
+        if (room := room - abs(value.adjusted())) < 0:
+            raise ValueError(
+                f"in plain notation its numbers grow past the limit of {MAX_GROWTH:,} digits"
+            )
+        return value
+
     too_deep = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
     try:
-        value = _outside_decoder.decode(data.removeprefix(b"\xef\xbb\xbf"))
+        value = msgspec.json.Decoder(float_hook=bounded).decode(data.removeprefix(b"\xef\xbb\xbf"))
     except RecursionError:
         raise ValueError(too_deep) from None
     except msgspec.MsgspecError as error:

@@ -45,7 +45,8 @@ class _Canvas:
         self.start, self.step = start, timedelta(minutes=step)
         self.pattern = "%m-%d %H:%M" if step * points > 25 * 60 else "%H:%M"
         self.chart.levels = [
-            (self.y(level), label(level)) for level in (0, self.top // 2, self.top)
+            (self.y(level), label(level) if level else "0")
+            for level in (0, self.top // 2, self.top)
         ]
         every = max(1, points // (7 if step * points > 25 * 60 else 6))
         self.chart.times = [

@@ -129,6 +129,8 @@ for _name, _shown in {
 def ms(milliseconds: int | None) -> str:
     if not isinstance(milliseconds, int):
         return NOTHING
+    if milliseconds == 0:
+        return _("<1 ms")
     if milliseconds < 1000:
         return _("%d ms") % milliseconds
     if milliseconds < 120_000:

@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 from console.pages.words import STATES
 from harness.dsl import plan
 
-WIDTH, HEIGHT, ACROSS, DOWN, MARGIN = 168, 42, 14, 22, 4
+WIDTH, HEIGHT, ACROSS, DOWN, MARGIN = 186, 42, 14, 22, 4
 PER_ROW = 3
 
 

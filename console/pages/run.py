@@ -45,6 +45,7 @@ def _show(request: Request, found: trail.Trail, *, revealed: bool = False) -> Ht
         "run": shown,
         "trail": found,
         "state": found.state,
+        "error": (found.state.end or found.state.halt or {}).get("error"),
         "stages": Paginator(stages, STAGES_PER_PAGE).get_page(request.GET.get("page")),
         "graph": graph.draw(plan, timeline.path(stages)),
         "approvals": [summaries.of(approval) for approval in waiting.order_by("pk")[:10]],

@@ -85,7 +85,8 @@ def ask_operator(
 
 def error_of(failure: Failure) -> Error:
     cut = "…" if len(failure.message) > MAX_MESSAGE else ""
-    return {"type": failure.type.value, "message": failure.message[:MAX_MESSAGE] + cut}
+    message = failure.message[:MAX_MESSAGE].encode(errors="replace").decode()
+    return {"type": failure.type.value, "message": message + cut}
 
 
 def _wait_to_retry(context: Context, address: str, terms: Terms, call: Call, error: Error) -> None:

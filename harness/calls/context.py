@@ -6,15 +6,16 @@ from typing import NamedTuple, TypeAlias
 
 from harness.dsl import plan
 from harness.dsl.config import Egress
-from harness.dsl.expressions import Scope
-from harness.dsl.templates import ON_PIECE
+from harness.dsl.expressions import Evaluate, Scope
+from harness.dsl.templates import ON_PERSONAL_TEXT, ON_PIECE
 from harness.journal.events import Entry, Kind
 from harness.journal.journal import Journal
 from harness.models import Approval
 from harness.models.ids import moment
 from harness.net.secrets import VARIABLES
+from harness.privacy.known import Known
 from harness.threads import now_ms
-from harness.values import Json, Mark
+from harness.values import Json
 
 CALLING = "calling"
 
@@ -79,14 +80,14 @@ class Context:
             "steps": self.state.steps,
             "run": self.run,
             "var": VARIABLES,
-            ON_PIECE: _learner(journal),
+            ON_PERSONAL_TEXT: _learner(self.state.known),
         }
 
     def record(self, kind: Kind, address: str = "", target: str = "", /, **payload: Json) -> None:
         self.journal.record(Entry(kind, address, payload, target, at=self.now))
 
     def tool_scope(self, tool_input: Json) -> Scope:
-        return {"input": tool_input, "run": self.run, ON_PIECE: self.scope[ON_PIECE]}
+        return {"input": tool_input, "run": self.run}
 
     @property
     def deadline(self) -> int | None:
@@ -97,12 +98,6 @@ class Context:
         return self.now + int(limit * 1000) - state.active_ms(self.now)
 
 
-def _learner(journal: Journal) -> Callable[[Json, tuple[Mark, ...]], Json]:
-    """Personal data that goes into text can only be masked by value, so the run must know it."""
-    known = journal.state.known
-
-    def learn(value: Json, marks: tuple[Mark, ...]) -> Json:
-        known.learn(value, marks)
-        return value
-
-    return learn
+def _learner(known: Known) -> Callable[[str, Evaluate, Scope], None]:
+    """Once personal data is inside text, no mark can find it, so the run must remember how."""
+    return lambda text, make, scope: known.pair(text, make({**scope, ON_PIECE: known.mask}))

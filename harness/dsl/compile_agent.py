@@ -105,15 +105,13 @@ def _output(agent: config.Agent, at: Place, names: dict[str, Type], graphs: Grap
         templates = Templates(names | {"steps": Type("object", graphs.outputs)})
         output = templates.value(agent.output, at / "output")
         for reference in templates.references:
-            use = reference.use
-            if use.root == "steps" and use.name in graphs.skippable and not use.guarded:
-                reference.error(f"step '{use.name}' may be skipped; add a default, as in ?? null")
+            reference.require_default(graphs.usage.skippable)
         graphs.usage.references += templates.references
         return output
     step = agent.entrypoint or next(reversed(graphs.outputs), "")
     if agent.entrypoint and step not in graphs.outputs:
         (at / "entrypoint").error(f"unknown step '{step}'{suggest(step, graphs.outputs)}")
-    elif agent.entrypoint and step in graphs.skippable:
+    elif agent.entrypoint and step in graphs.usage.skippable:
         (at / "entrypoint").error(f"step '{step}' may be skipped; use output, with a ?? default")
     found = graphs.outputs[step].fields["output"] if step in graphs.outputs else ANY
     return Template(lambda s: s["steps"].get(step, {}).get("output"), found, types.marks(found))

@@ -1,6 +1,7 @@
 """Compile one list of steps (`steps`, `on_failure` or `on_success`) into a graph."""
 
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 
 from harness.dsl import config, order, plan, sections, types
 from harness.dsl.catalog import Catalog
@@ -21,7 +22,6 @@ class Graphs:
     usage: Usage = field(default_factory=Usage)
     outputs: dict[str, Type] = field(default_factory=dict)  # the fields of `steps`
     places: dict[str, Place] = field(default_factory=dict)
-    skippable: set[str] = field(default_factory=set)
 
     def compile(self, source: Json, at: Place, names: dict[str, Type]) -> plan.Graph:
         listed = self._read(source, at)
@@ -40,8 +40,8 @@ class Graphs:
             )
             step = steps[name] = compiler.compile()
             self.outputs[name] = types.object_of(output=step.output_type)
-            if (step.when and not step.for_each) or step.skipped_with & self.skippable:
-                self.skippable.add(name)
+            if (step.when and not step.for_each) or step.skipped_with & self.usage.skippable:
+                self.usage.skippable.add(name)
             for other in earlier:
                 releases[other].append(name)
         return plan.Graph(steps, waits_for, {name: tuple(x) for name, x in releases.items()})
@@ -94,6 +94,8 @@ class Graphs:
 def _read_step(entry: Json, at: Place) -> config.Step | None:
     if not isinstance(entry, dict):
         at.error("a step is a mapping with an id and a type")
+    elif typos := [] if "type" in entry else get_close_matches("type", entry, 1, 0.7):
+        (at / typos[0]).key_error(f"unknown key '{typos[0]}'; did you mean 'type'?")
     elif "type" not in entry:
         at.error(f"'type' is required here{suggest('', config.STEPS)}")
     elif str(entry["type"]) not in config.STEPS:

@@ -22,6 +22,7 @@ class Usage:
     tools: dict[str, plan.Tool] = field(default_factory=dict)
     models: dict[str, plan.Model] = field(default_factory=dict)
     references: list[Reference] = field(default_factory=list)
+    skippable: set[str] = field(default_factory=set)
     input_schemas: dict[str, Json] = field(default_factory=dict)  # of fields passed to a tool
 
 
@@ -58,6 +59,7 @@ class StepCompiler:
         needed = {
             r.use.name for r in templates.references if r.use.root == "steps" and not r.use.guarded
         }
+        self.certain = needed | set(step.needs) | {step.id}  # if it has written, these have run
         compensate = self.compensate(step.compensate, action, output) if step.compensate else None
         self.usage.references += templates.references
         return plan.Step(
@@ -205,4 +207,9 @@ class StepCompiler:
         names = self.templates.names
         steps = {**names["steps"].fields, self.step.id: types.object_of(output=output)}
         self.templates.names = {**names, "steps": Type("object", steps)}
-        return self.tool_call(use.tool, use.input, at)
+        earlier = len(self.templates.references)
+        call = self.tool_call(use.tool, use.input, at)
+        for reference in self.templates.references[earlier:]:
+            if reference.use.name not in self.certain:
+                reference.require_default(self.usage.skippable)
+        return call

@@ -20,6 +20,7 @@ RUN = types.object_of(
 SETTINGS = Type("object", open=True)
 _CONNECTION = {"var": SETTINGS, "secret": SETTINGS}
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_NEEDS_METHOD = "a write, or a request with a body, needs its method, such as method: POST"
 _OWN_HEADERS = ("content-length", "transfer-encoding", "connection", "idempotency-key")
 
 
@@ -38,7 +39,9 @@ def compile_tool(document: Document) -> plan.Tool | None:
     input_schema = schemas.compile_schema(given, at / "input_schema")
     if input_schema.type.kind not in ("object", "any"):
         (at / "input_schema").error("a tool's input is a mapping of fields")
-    output = schemas.compile_schema(tool.output_schema or "any", at / "output_schema")
+    output = schemas.compile_schema(
+        "any" if tool.output_schema is None else tool.output_schema, at / "output_schema"
+    )
     _check_governance(tool, at)
     output_type = with_personal(
         output.type, tool.personal, tool.name, at / "personal", card=tool.sensitivity == "PCI"
@@ -76,6 +79,8 @@ def _check_governance(tool: config.Tool, at: Place) -> None:
         # Reads are retried freely and run at once, so a mislabelled write would happen twice.
         message = f"{tool.http.method} changes things; use WRITE or WRITE_WITH_APPROVAL"
         (at / "auth_level").error(message)
+    if tool.auth_level != "READ_ONLY" and "method" not in tool.http.model_fields_set:
+        (at / "http").key_error(_NEEDS_METHOD)
     if tool.idempotency_key is not None and "{{" not in tool.idempotency_key:
         message = "with a fixed key, every call after the first is ignored; build it from the input"
         (at / "idempotency_key").error(message)
@@ -116,7 +121,7 @@ def _request(http: config.Http, templates: Templates, at: Place) -> plan.HttpReq
     if len(used) > 1:
         (at / used[1]).key_error(f"a request has one body, but '{used[0]}' is set too")
     if used and "method" not in http.model_fields_set:
-        (at / used[0]).key_error("a request with a body needs its method, such as method: POST")
+        (at / used[0]).key_error(_NEEDS_METHOD)
     _check_headers(http.headers, at / "headers")
     return plan.HttpRequest(
         config=http,
@@ -145,7 +150,8 @@ def _check_headers(headers: dict[str, Json], at: Place) -> None:
 
 
 def compile_model(name: str, model: config.Model, at: Place) -> plan.Model:
-    if model.api_key and "{{" not in model.api_key:
+    # A short one is the dummy that a local server wants, such as EMPTY.
+    if model.api_key and "{{" not in model.api_key and len(model.api_key) > 16:
         (at / "api_key").error('keep the key out of Git: write "{{secret.NAME}}"')
     _url(model.base_url, Templates(_CONNECTION), at / "base_url")
     _check_headers(model.headers, at / "headers")

@@ -3,7 +3,15 @@
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    WithJsonSchema,
+    field_validator,
+)
 
 from harness.dsl import durations
 
@@ -16,7 +24,7 @@ Duration = Annotated[
 ]
 Condition = Annotated[Any, WithJsonSchema({"type": ["string", "boolean"]})]
 SchemaSource = Annotated[Any, Field(description="Shorthand, or JSON Schema Draft-07.")]
-Amount = Annotated[Decimal, Field(ge=0, strict=False)]
+Amount = Annotated[Decimal, Field(ge=0, le=10**12, decimal_places=12, strict=False)]
 Note = Annotated[str, Field(strict=False, coerce_numbers_to_str=True)]
 
 
@@ -27,6 +35,14 @@ class Section(BaseModel):
         frozen=True,
         defer_build=True,
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _not_left_empty(cls, value: Any, info: ValidationInfo) -> Any:
+        """An `approval:` whose lines are commented out must not quietly stop asking."""
+        if value is None and info.field_name not in ("output", "input"):
+            raise ValueError("this key has no value; give it one or remove it")
+        return value
 
 
 class Model(Section):
@@ -194,7 +210,7 @@ STEPS: dict[str, type[Step]] = {
     "set": Set,
     "stop": Stop,
 }
-AnyStep = Annotated[ToolCall | LlmCall | Ask | Wait | Set | Stop, Field(discriminator="type")]
+AnyStep = ToolCall | LlmCall | Ask | Wait | Set | Stop
 
 
 class Sla(Section):

@@ -11,11 +11,16 @@ LONGEST = 3660 * 86400
 
 
 def seconds(text: Json) -> float:
-    if not isinstance(text, str) or not re.fullmatch(PATTERN, text, re.ASCII):
+    if not 0 < (total := signed_seconds(text)) <= LONGEST:
+        raise ValueError("a length of time must be more than zero and at most ten years")
+    return total
+
+
+def signed_seconds(text: Json) -> float:
+    """A computed length may be zero, or already over."""
+    if not isinstance(text, str) or not re.fullmatch(PATTERN, text.removeprefix("-"), re.ASCII):
         raise ValueError(
             "expected a length of time with its unit, such as 500ms, 10s, 5m, 2h or 3d"
         )
     total = sum(float(amount) * _SECONDS[unit] for amount, unit in _PART.findall(text))
-    if not 0 < total <= LONGEST:
-        raise ValueError("a length of time must be more than zero and at most ten years")
-    return total
+    return -total if text.startswith("-") else total

@@ -20,7 +20,7 @@ Scope: TypeAlias = dict[str, Any]
 Evaluate: TypeAlias = Callable[[Scope], Json]
 
 CONSTANTS = {"true": True, "false": False, "null": None}
-_ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
+_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"'}
 _ONLY_IN = {
     "secret": "the connection settings of tools and models",
     "var": "agents and the connection settings of tools and models",
@@ -127,6 +127,8 @@ class Compiler:
             except (KeyError, TypeError):
                 if name == "length" and isinstance(value, list | str):
                     return len(value)
+                if root in ("var", "secret"):
+                    raise Absent(f"{name} is not set: set BIZBUDDY_{root.upper()}_{name}") from None
                 if found.optional:
                     return None
                 raise Absent(f"there is no field '{name}' in {operators.words(value)}") from None
@@ -190,7 +192,12 @@ class Compiler:
         def evaluate(scope: Scope) -> Json:
             receiver = on.evaluate(scope)
             methods.check_kind(name, method.on, receiver)
-            return method.run(receiver, *[argument.evaluate(scope) for argument in arguments])
+            given = [argument.evaluate(scope) for argument in arguments]
+            try:
+                return method.run(receiver, *given)
+            except Absent as error:
+                # One element's gap is not the whole result's: ?? 0 must not zero a sum.
+                raise Unfit(str(error)) from None
 
         return Typed(evaluate, method.gives(on.type, *(argument.type for argument in arguments)))
 
@@ -210,8 +217,9 @@ class Compiler:
         if name in RESERVED:
             raise Unfit(f"'{name}' is taken; choose another name for the element")
         outer, self.names = self.names, {**self.names, name: on.element()}
+        guarded, self.guarded = self.guarded, False
         body = self.compile(node.children[1])
-        self.names = outer
+        self.names, self.guarded = outer, guarded
         if method in ("filter", "find", "any", "all"):
             methods.check_kind(method, ("boolean",), body.type)
         return Typed(lambda scope: lambda x: body.evaluate({**scope, name: x}), body.type)
@@ -219,7 +227,13 @@ class Compiler:
     def _arrow(self, *_: Any) -> Typed:
         raise Unfit("a rule with => belongs in a method such as map or filter")
 
+    def _group(self, node: Any) -> Typed:
+        return self.compile(node)
+
     def _default(self, node: Any, otherwise: Any) -> Typed:
+        if "arithmetic" in (node.data, otherwise.data):
+            # In `total + shipping ?? 0`, a missing shipping cost would make the whole sum 0.
+            raise Unfit("use parentheses to show what ?? applies to, as in a + (b ?? 0)")
         outer, self.guarded = self.guarded, True
         get, first = self.compile(node)
         self.guarded = outer
@@ -301,4 +315,4 @@ def _constant(value: str | int | Decimal | None) -> Typed:
 
 
 def _unquote(token: str) -> str:
-    return re.sub(r"\\(.)", lambda m: _ESCAPES.get(m[1], m[1]), token[1:-1], flags=re.DOTALL)
+    return re.sub(r"\\(.)", lambda m: _ESCAPES.get(m[1], m[0]), token[1:-1], flags=re.DOTALL)

@@ -32,7 +32,7 @@ _GRAMMAR = r"""
     | NAME "(" _arguments? ")" -> function
     | "[" (expression ("," expression)* ","?)? "]" -> list
     | "{" (pair ("," pair)* ","?)? "}" -> object
-    | "(" expression ")"
+    | "(" expression ")" -> group
 pair: (NAME | STRING) ":" expression
 _arguments: argument ("," argument)*
 ?argument: expression | NAME "=>" expression -> arrow

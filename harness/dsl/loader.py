@@ -202,7 +202,9 @@ class _Builder:
                 case "bool":
                     return text.lower() == "true"
                 case "int":
-                    return int(text, 0) if text[:2] in ("0o", "0x") else int(values.number(text))
+                    return int(
+                        values.number(str(int(text, 0)) if text[:2] in ("0o", "0x") else text)
+                    )
                 case "float":
                     return values.number(text)
                 case "str":

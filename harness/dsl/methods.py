@@ -67,13 +67,9 @@ def _sum(items: list[Json], each: Each | None = None) -> Json:
 
 
 def _unique(items: list[Json]) -> list[Json]:
-    def identity(item: Json) -> Any:
-        hashable = values.canonical(item) if isinstance(item, dict | list) else item
-        return isinstance(item, bool), hashable
-
     first: dict[Any, Json] = {}
     for item in items:
-        first.setdefault(identity(item), item)
+        first.setdefault(operators.identity(item), item)
     return list(first.values())
 
 
@@ -88,7 +84,7 @@ def _round(value: Json, places: int = 0, how: str = ROUND_HALF_UP) -> Json:
     if not 0 <= places <= 34:
         raise Unfit("round takes from 0 to 34 places")
     rounded = Decimal(value).quantize(Decimal(1).scaleb(-places), how, operators.ROUNDING)
-    return rounded if places else int(rounded)
+    return operators.unsigned_zero(rounded) if places else int(rounded)
 
 
 def _number(value: Json) -> Json:
@@ -106,7 +102,7 @@ def _integer(value: Json) -> int:
 
 def _duration(text: str) -> timedelta:
     try:
-        return timedelta(seconds=durations.seconds(text))
+        return timedelta(seconds=durations.signed_seconds(text))
     except ValueError as error:
         raise Unfit(str(error)) from None
 

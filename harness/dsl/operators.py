@@ -89,13 +89,17 @@ def arithmetic(left: Json, sign: str, right: Json) -> Json:
     if a in NUMERIC and b in NUMERIC:
         if sign in "/%" and right == 0:
             raise Unfit("can't divide by zero")
-        result = _ON_NUMBERS[sign](left, right)
+        result = unsigned_zero(_ON_NUMBERS[sign](left, right))
         return int(result) if a == b == "integer" and sign != "/" else result
     if (a, sign, b) not in _RESULTS:
         raise unfit(f"can't compute {words(left)} {sign} {words(right)}", left, right)
     if "date" in (a, b) and not (_whole_days(left) and _whole_days(right)):
         left, right = (as_moment(x) if isinstance(x, date) else x for x in (left, right))
     return left + right if sign == "+" else left - right
+
+
+def unsigned_zero(number: Decimal) -> Decimal:
+    return number if number else number.copy_abs()
 
 
 def _whole_days(value: Json) -> bool:
@@ -124,7 +128,16 @@ def _hint(left: Type, right: Type) -> str:
 def equal(left: Json, right: Json) -> bool:
     if isinstance(left, date) or isinstance(right, date):
         return None not in (left, right) and as_moment(left) == as_moment(right)
-    return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
+    return bool(identity(left) == identity(right))
+
+
+def identity(value: Json) -> Any:
+    """Equal for equal values, and hashable. Unlike in Python, true is not 1."""
+    if isinstance(value, dict):
+        return frozenset((key, identity(child)) for key, child in value.items())
+    if isinstance(value, list):
+        return tuple(map(identity, value))
+    return (bool, value) if isinstance(value, bool) else value
 
 
 def compare(left: Json, sign: str, right: Json) -> bool:

@@ -1,5 +1,6 @@
 """Compile errors, and the places in a file that they point at."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -53,15 +54,18 @@ class Place:
 
     def error_within(self, snippet: str, offset: int, message: str) -> None:
         """Point `offset` characters into `snippet`, which is part of this place's text."""
-        line, column = self._position()
-        lines = self.document.text.split("\n")
-        first = snippet.partition("\n")[0]
-        for number in range(line, len(lines)):
-            found = lines[number].find(first, column if number == line else 0)
-            if found >= 0:
-                line, column = number, found + min(offset, len(first))
-                break
-        self.document.report((line, column), message)
+        line, column = position = self._position()
+        text = self.document.text
+        start = sum(len(each) + 1 for each in text.split("\n", line)[:line]) + column
+        # YAML has taken out the indentation, and perhaps joined the lines.
+        halves = (
+            r"\s*".join(map(re.escape, half.split()))
+            for half in (snippet[:offset], snippet[offset:])
+        )
+        if found := re.compile(r"\s*()".join(halves)).search(text, start):
+            before = text[: found.start(1)]
+            position = before.count("\n"), len(before.rpartition("\n")[2])
+        self.document.report(position, message)
 
     def _position(self) -> Position:
         for length in range(len(self.path), -1, -1):

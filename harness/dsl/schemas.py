@@ -53,6 +53,8 @@ def compile_schema(source: Json, at: Place) -> Schema:
         except jsonschema_rs.ValidationError as error:
             place = Place(at.document, (*at.path, *error.instance_path))
             place.error(f"this is not a valid Draft-07 schema: {error.message}")
+        except RecursionError:
+            at.error("this schema's references are chained too deeply")
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             at.error(f"this is not a valid Draft-07 schema: {error}")
     return from_json({})

@@ -4,6 +4,7 @@ import copy
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from difflib import get_close_matches
 from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
@@ -52,7 +53,7 @@ def read(model: type[S], value: Json, at: Place) -> S | None:
                 misspelt.add((*path[:-1], meant))
         else:
             place.error(_describe(detail))
-        _repair(rest, path, meant)
+        _repair(rest, path, meant, _choices(detail))
     try:
         return model.model_validate(rest)
     except ValidationError:
@@ -71,14 +72,23 @@ def check_top_level(value: Json, keys: Collection[str], at: Place) -> bool:
     return True
 
 
+def _choices(detail: ErrorDetails) -> list[str]:
+    return (
+        re.findall(r"'([^']*)'", detail["ctx"]["expected"])
+        if detail["type"] == "literal_error"
+        else []
+    )
+
+
 def _describe(detail: ErrorDetails) -> str:
     if detail["type"] == "literal_error":
-        choices = re.findall(r"'([^']*)'", detail["ctx"]["expected"])
-        return f"'{detail['input']}' is not allowed{suggest(str(detail['input']), choices)}"
+        return (
+            f"'{detail['input']}' is not allowed{suggest(str(detail['input']), _choices(detail))}"
+        )
     if detail["type"] == "value_error":
         return str(detail["ctx"]["error"])
-    if detail["input"] is None:
-        return "this key has no value; give it one or remove it"
+    if detail["type"] == "string_pattern_mismatch" and str(detail["input"])[:1].isdigit():
+        return "an id can't start with a digit, or hold anything but letters, digits, _ and -"
     return _EXPECTED.get(detail["type"]) or detail["msg"].replace("Input should be", "expected")
 
 
@@ -90,10 +100,12 @@ def _keys(model: Any, path: Path) -> list[str]:
     return [field.alias or name for name, field in model.model_fields.items()]
 
 
-def _repair(value: Json, path: Path, meant: str | None) -> None:
+def _repair(value: Json, path: Path, meant: str | None, choices: list[str]) -> None:
     with suppress(LookupError, TypeError, AttributeError):
         for part in path[:-1]:
             value = value[part]
         removed = value.pop(path[-1])
         if meant:
             value.setdefault(meant, removed)
+        elif choices:
+            value[path[-1]] = get_close_matches(str(removed).upper(), choices, 1, 0)[0]

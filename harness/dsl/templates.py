@@ -1,9 +1,9 @@
 """Compile YAML values that hold `{{…}}` into closures."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from harness import values
 from harness.dsl import grammar, operators, types
@@ -15,9 +15,10 @@ from harness.errors import ErrorType, Failure
 from harness.values import Json, Mark
 
 ON_PIECE = "$on_piece"
-"""A scope's hook for each value that goes into text. Masking learns and hides values by it."""
+"""A scope's hook for each value that goes into text, with its marks. It masks a prompt."""
 
-PieceHook: TypeAlias = Callable[[Json, tuple[Mark, ...]], Json]
+ON_PERSONAL_TEXT = "$on_personal_text"
+"""A scope's hook for text made with personal data. It gets the text, its maker and the scope."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +42,12 @@ class Reference(NamedTuple):
     at: Place
     source: str
 
-    def error(self, message: str) -> None:
-        self.at.error_within("{{" + self.source, self.use.offset + 2, message)
+    def require_default(self, skippable: Container[str]) -> None:
+        """Where nothing can be skipped in its turn: an agent's output, and a compensation."""
+        use = self.use
+        if use.root == "steps" and use.name in skippable and not use.guarded:
+            message = f"step '{use.name}' may be skipped; add a default, as in ?? null"
+            self.at.error_within("{{" + self.source + "}}", use.offset + 2, message)
 
 
 @dataclass
@@ -104,7 +109,7 @@ class Templates:
             evaluate, found = compiler.compile(tree)
             read = {root_name(node) for node in tree.find_data("name")}
         except ExpressionError as error:
-            at.error_within("{{" + source, error.offset + 2, error.message)
+            at.error_within("{{" + source + "}}", error.offset + 2, error.message)
             (evaluate, found), read = Typed(lambda _: None, ANY), set()
         self.references += [Reference(use, at, source) for use in compiler.uses]
         if compiler.has_dates:
@@ -147,10 +152,17 @@ def _text(parts: list[str | Piece], required: bool) -> Template:
             value = hook(value, piece.template.marks)
         return values.as_text(value)
 
-    return _template(
-        lambda scope: "".join([p if isinstance(p, str) else fill(p, scope) for p in parts]),
-        types.derived(types.STRING, *(p.template.type for p in pieces), within_text=True),
-    )
+    def join(scope: Scope) -> str:
+        return "".join([part if isinstance(part, str) else fill(part, scope) for part in parts])
+
+    def join_and_tell(scope: Scope) -> str:
+        text = join(scope)
+        if ON_PIECE not in scope and (hook := scope.get(ON_PERSONAL_TEXT)):
+            hook(text, join, scope)
+        return text
+
+    found = types.derived(types.STRING, *(p.template.type for p in pieces), within_text=True)
+    return _template(join_and_tell if found.label else join, found)
 
 
 def steps_named_in(source: Json) -> Iterator[str]:

@@ -174,13 +174,15 @@ def mismatches(
     elif given.item and wanted.item:
         yield from mismatches(given.item, wanted.item, path)
     elif given.kind == "object":
+        hints = ""
         for key, child in given.fields.items():
             if key in wanted.fields:
                 yield from mismatches(child, wanted.fields[key], (*path, key))
             elif not wanted.open:
-                yield (*path, key), f"there is no field '{key}'{suggest(key, wanted.fields)}"
+                hints += (hint := suggest(key, wanted.fields))
+                yield (*path, key), f"there is no field '{key}'{hint}"
         for key, child in wanted.fields.items():
-            if key not in given.fields and not child.optional and not given.open:
+            if not (key in given.fields or child.optional or given.open or f"'{key}'" in hints):
                 yield path, f"'{'.'.join((*path, key))}' is required"
 
 

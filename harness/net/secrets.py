@@ -9,7 +9,6 @@ from functools import lru_cache
 from urllib.parse import quote, quote_plus
 
 from harness import conf, values
-from harness.errors import ErrorType, Failure
 from harness.values import Json
 
 HIDDEN = "[SECRET]"
@@ -21,15 +20,7 @@ _CHOSEN_AT_RANDOM = re.compile(r"[0-9A-Z]")  # unlike /notifications, which data
 
 class Variables:
     def __getitem__(self, name: str) -> str:
-        try:
-            return os.environ[f"BIZBUDDY_VAR_{name}"]
-        except KeyError:
-            raise _Unset(f"the variable {name} is not set: set BIZBUDDY_VAR_{name}") from None
-
-
-class _Unset(Failure):
-    def __init__(self, message: str) -> None:
-        super().__init__(ErrorType.INTERNAL, message)
+        return os.environ[f"BIZBUDDY_VAR_{name}"]
 
 
 VARIABLES = Variables()
@@ -46,7 +37,7 @@ class Secrets:
     def __getitem__(self, name: str) -> str:
         value = os.environ.get(f"BIZBUDDY_SECRET_{name}") or _mounted(name)
         if not (value := value.strip()):
-            raise _Unset(f"the secret {name} is not set: set BIZBUDDY_SECRET_{name}")
+            raise KeyError(name)
         self.used.append(value)
         return value
 

@@ -14,6 +14,7 @@ _WORD = re.compile(r"[A-Za-z0-9]+|[^\W\x00-\x7f]")
 _WORD_OR_PLACEHOLDER = re.compile(f"{PLACEHOLDER.pattern}|{_WORD.pattern}")
 _JOINED = re.compile(r"[A-Za-z0-9]{2}")
 _SHORTEST_NUMBER = 7
+_PAIRED = "="
 
 
 def watermark(trace_id: str) -> str:
@@ -36,6 +37,7 @@ class Known:
         # Looked up by first word, so a scan takes no longer however many values are known.
         self._spans: dict[str, set[tuple[int, int]]] = {}
         self._by_lower: dict[str, str] = {}
+        self._pairs: dict[str, str] = {}
         self.unrecorded: list[tuple[str, str]] = []
 
     def __len__(self) -> int:
@@ -55,9 +57,18 @@ class Known:
             self._by_lower.setdefault(core.lower(), placeholder)
         return placeholder
 
+    def pair(self, text: str, masked: str) -> None:
+        """Remember how a text is masked, where searching it for known values would miss some."""
+        if self.mask_text(text) != masked:
+            self._pairs[text] = masked
+            self.unrecorded.append((text, _PAIRED + masked))
+
     def recall(self, recorded: Iterable[Sequence[str]]) -> None:
         for text, kind in recorded:
-            self.add(text, kind)
+            if kind.startswith(_PAIRED):
+                self._pairs[text] = kind.removeprefix(_PAIRED)
+            else:
+                self.add(text, kind)
         self.unrecorded.clear()
 
     def learn(self, value: Json, marks: Iterable[Mark]) -> Json:
@@ -67,11 +78,17 @@ class Known:
         return value
 
     def _stand_in(self, leaf: Json, kind: str) -> Json:
+        if isinstance(leaf, str) and leaf in self._originals:
+            return leaf  # two marks overlap
         return leaf if leaf in (None, "") else self.add(values.as_text(leaf), kind)
 
     def mask(self, value: Json, marks: Iterable[Mark] = ()) -> Json:
         value = self.learn(value, marks)
-        return values.map_leaves(value, self._mask_leaf, keys=True) if self._spans else value
+        return (
+            values.map_leaves(value, self._mask_leaf, keys=True)
+            if self._spans or self._pairs
+            else value
+        )
 
     def _mask_leaf(self, leaf: Json) -> Json:
         if isinstance(leaf, str):
@@ -81,6 +98,7 @@ class Known:
         return leaf
 
     def mask_text(self, text: str) -> str:
+        text = self._pairs.get(text, text)
         if text.isascii() and self._spans.keys().isdisjoint(_WORD.findall(text.lower())):
             return text
         parts: list[str] = []

@@ -11,8 +11,7 @@ def run(context: Context, address: str, step: plan.Step, scope: Scope) -> dict[s
     assert isinstance(step.action, plan.Wait)
     text = step.action.duration.render(scope)
     try:
-        # A computed length may already be over, as in "until a week after delivery".
-        seconds = 0 if text == "0s" or str(text).startswith("-") else durations.seconds(text)
+        seconds = min(max(0, durations.signed_seconds(text)), durations.LONGEST)
     except ValueError as error:
         raise Failure(ErrorType.VALIDATION_ERROR, f"duration: {error}") from None
     allowed = min(seconds, step.timeout or seconds)

@@ -273,7 +273,7 @@ URL = "url: 'https://erp.example.com'"
         (
             READER,
             f"{URL}, ‸json: {{}}",
-            "a request with a body needs its method, such as method: POST",
+            "a write, or a request with a body, needs its method, such as method: POST",
         ),
         (
             READER,
@@ -308,7 +308,7 @@ def test_mistakes_in_the_settings():
             protocol: openai-chat
             base_url: https://llm.example.com/v1
             model: large
-            api_key: ‸abc123
+            api_key: ‸sk-0123456789abcdef0123
             ‸trustd: true
         roles: {support: ‸erp:read}
         ‸egres: {}
