@@ -16,6 +16,7 @@ def boot(*, migrate: bool = False) -> None:
     django.setup()
 
     import console.celery  # noqa: F401 - makes ours the app that the engine publishes through
+    from harness.engine import restores
     from harness.models import connections
     from harness.net.keys import keyring
 
@@ -30,6 +31,7 @@ def boot(*, migrate: bool = False) -> None:
             elif _has_unapplied_migrations():
                 raise SetupError("The database is not up to date. Run `bizbuddy migrate`.")
         keyring()
+        restores.check()
     except (Error, connection.Database.Error) as error:  # type: ignore[attr-defined]
         raise SetupError(f"Can't use the database: {str(error).strip()}") from None
     except OSError as error:

@@ -45,6 +45,13 @@ def url(name: str, *schemes: str) -> str:
     return value
 
 
+def port(name: str) -> int | None:
+    try:
+        return urlsplit(text(name)).port
+    except ValueError:
+        raise SetupError(f"The port in BIZBUDDY_{name} is not valid.") from None
+
+
 def database(home: Path) -> dict[str, Any]:
     if address := url("DATABASE_URL", "postgresql", "postgres"):
         try:

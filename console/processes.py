@@ -35,7 +35,7 @@ class CeleryWorker:
         self._chores = Chores()
         self._celery: Any = app.WorkController(
             pool_cls="gevent",
-            concurrency=4,  # a task only claims runs; each run then has a greenlet of its own
+            concurrency=16,  # a task only claims runs; each run then has a greenlet of its own
             hostname=f"{self.engine.id}@{socket.gethostname()}",
             without_gossip=True,
             without_heartbeat=True,

@@ -2,17 +2,30 @@
 
 from datetime import timedelta
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from django.utils.functional import lazy
 
 from console import environment
+from harness.errors import SetupError
 
 PACKAGE = Path(__file__).resolve().parent
 # In a wheel, templates and static files are inside the package; in a checkout, beside it.
 ASSETS = PACKAGE if (PACKAGE / "templates").is_dir() else PACKAGE.parent
 HOME = environment.path("HOME") or Path.home() / ".bizbuddy"
 PUBLIC_URL = environment.url("PUBLIC_URL", "https", "http").rstrip("/")
+SMTP = urlsplit(environment.url("SMTP_URL", "smtp", "smtps"))
+if SMTP.hostname and not PUBLIC_URL:
+    raise SetupError("Mail links to the console, so BIZBUDDY_SMTP_URL needs BIZBUDDY_PUBLIC_URL.")
+
+EMAIL_HOST, EMAIL_USE_SSL = SMTP.hostname, SMTP.scheme == "smtps"
+EMAIL_PORT = environment.port("SMTP_URL") or (465 if EMAIL_USE_SSL else 587)
+EMAIL_HOST_USER, EMAIL_HOST_PASSWORD = unquote(SMTP.username or ""), unquote(SMTP.password or "")
+EMAIL_USE_TLS = not (
+    EMAIL_USE_SSL or SMTP.query == "tls=off" or EMAIL_HOST in ("localhost", "127.0.0.1", "::1")
+)
+EMAIL_TIMEOUT = 15
+DEFAULT_FROM_EMAIL = environment.text("MAIL_FROM", f"bizbuddy@{urlsplit(PUBLIC_URL).hostname}")
 
 BIZBUDDY = {
     "home": HOME,
@@ -21,6 +34,9 @@ BIZBUDDY = {
     "secrets_dir": environment.path("SECRETS_DIR"),
     "solo": environment.switch("SOLO"),
     "capacity": environment.count("CAPACITY", 10_000),
+    "queue_limit": environment.count("QUEUE_LIMIT", 10_000),
+    "mail": bool(SMTP.hostname),
+    "public_url": PUBLIC_URL,
     "lease": environment.count("LEASE", 9),
     "config_url": environment.text("CONFIG_URL"),
     "config_branch": environment.text("CONFIG_BRANCH"),
@@ -28,22 +44,29 @@ BIZBUDDY = {
     "webhook_secret": environment.text("WEBHOOK_SECRET"),
     "commit_url": environment.url("COMMIT_URL", "https", "http"),
 }
-DEMO = environment.switch("DEMO")
+DEMO = environment.switch("DEMO") and ("real" if environment.text("DEMO_MODEL_URL") else "stand-in")
 DATABASES = {"default": environment.database(HOME)}
 
-CELERY_BROKER_URL = environment.url("BROKER_URL", "redis", "rediss", "amqp", "amqps") or "memory://localhost"
+CELERY_BROKER_URL = (
+    environment.url("BROKER_URL", "redis", "rediss", "amqp", "amqps") or "memory://localhost"
+)
 CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, float] = (
     {"polling_interval": 0.02}
     if CELERY_BROKER_URL == "memory://localhost"
     # Without timeouts, publishing to a frozen broker blocks for ever.
-    else {"socket_timeout": 5, "socket_connect_timeout": 2, "write_timeout": 5}
+    else {
+        "socket_timeout": 5,
+        "socket_connect_timeout": 2,
+        "write_timeout": 5,
+        "visibility_timeout": 60,
+    }
 )
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 CELERY_TASK_DEFAULT_QUEUE = "bizbuddy"
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
-CELERY_WORKER_PREFETCH_MULTIPLIER = 0
+CELERY_WORKER_PREFETCH_MULTIPLIER = 8
 
 
 def _session_secret() -> str:

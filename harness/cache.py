@@ -32,6 +32,12 @@ class Fresh(Generic[K, V]):
                     entry = entries[key] = time.monotonic() + MAX_AGE, self._load(key)
         return entry[1]
 
+    def again(self, key: K, older_than: float) -> V:
+        entry = self._entries.get(key)
+        if entry and entry[0] - MAX_AGE + older_than < time.monotonic():
+            self._entries.pop(key, None)
+        return self(key)
+
 
 def forget_all() -> None:
     """Whoever changes a control sees the change at once; other processes within a second."""

@@ -10,8 +10,11 @@ from django.utils import timezone
 
 from harness import conf, threads
 from harness.audit import patrol
+from harness.engine import schedules
+from harness.guards import circuits
 from harness.insights import gray, health, overview
 from harness.models import Chore, connections
+from harness.outbox import delivery
 from harness.releases import tracking
 from harness.stats import rollups
 from harness.values import Json
@@ -40,12 +43,19 @@ def _score(_: object) -> None:
         overview.refresh(health.window(name), 100, rest=rest / 12)
 
 
+def _prune(_: object) -> None:
+    rollups.prune()
+    circuits.prune()
+
+
 def routines() -> dict[str, Routine]:
     found = {
         "count": Routine(2, _count_and_guard),
         "score": Routine(5, _score),
+        "schedule": Routine(1, lambda _: schedules.start_due()),
+        "letters": Routine(1, lambda _: delivery.deliver_due()),
         "patrol": Routine(10, patrol.patrol),
-        "prune": Routine(3600, lambda _: rollups.prune()),
+        "prune": Routine(3600, _prune),
     }
     if conf.current().config_url:
         found[tracking.CHORE] = Routine(conf.current().config_poll, tracking.poll)

@@ -17,6 +17,9 @@ class Settings:
     secrets_dir: Path | None = None
     solo: bool = False
     capacity: int = 10_000  # runs that one worker process executes at once
+    queue_limit: int = 10_000  # runs of one agent that may wait for a worker
+    mail: bool = False  # are approvers told by email, through Django's mail settings?
+    public_url: str = ""
     lease: float = 9.0  # seconds without a heartbeat after which a worker counts as dead
     config_url: str = ""  # the repository whose branch is tracked
     config_branch: str = ""

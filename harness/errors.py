@@ -8,6 +8,7 @@ BizBuddyError
     NotFound           no such thing, or not one that this principal can see
     Conflict           it doesn't fit the present state
     Unavailable        try again shortly
+      Overloaded         too much is queued for this agent
   Failure            a step failed; its type decides retries and fallbacks
   LostRun            another worker owns the run now; stop at once
 """
@@ -46,6 +47,10 @@ class Conflict(Refusal):
 
 
 class Unavailable(Refusal):
+    pass
+
+
+class Overloaded(Unavailable):
     pass
 
 

@@ -59,9 +59,11 @@ def database(booted):
     from django.db import connection, transaction
 
     from harness import cache
+    from harness.guards import circuits
     from harness.models import Key, connections
     from harness.versions import plans
 
+    circuits.flush()
     with transaction.atomic(), connection.cursor() as cursor:
         for model in apps.get_models(include_auto_created=True):
             if model is not Key and model._meta.model_name not in ("permission", "contenttype"):

@@ -29,6 +29,9 @@ class ApprovalOut(BaseModel):
     input: Any
     amount: float | None
     approvers: list[str]
+    quorum: int
+    approved_by: list[str]
+    facts_changed: bool
     requested_by: str
     created_at: datetime
     expires_at: datetime
@@ -83,6 +86,9 @@ def _as_json(approval: Approval) -> dict[str, Json]:
         "input": summary.input,
         "amount": summary.amount,
         "approvers": summary.approvers,
+        "quorum": approval.quorum,
+        "approved_by": approval.approved_so_far,
+        "facts_changed": summary.facts_changed,
         "requested_by": approval.requested_by or approval.principal,
         "created_at": approval.created_at,
         "expires_at": approval.expires_at,

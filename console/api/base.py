@@ -18,6 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from harness import errors, values
 from harness.access import principals
 from harness.access.principals import Principal
+from harness.engine.requests import Label as Label
 from harness.models.connections import OUTAGE
 from harness.values import Json
 
@@ -29,10 +30,9 @@ STATUSES: dict[type[Exception], int] = {
     errors.Denied: 403,
     errors.NotFound: 404,
     errors.Conflict: 409,
+    errors.Overloaded: 429,
     errors.Unavailable: 503,
 }
-NO_CONTROL_CHARACTERS = r"^[^\x00-\x1f\x7f]*$"
-Label = Annotated[str, Field(min_length=1, max_length=254, pattern=NO_CONTROL_CHARACTERS)]
 Words = Annotated[str, Field(max_length=2000, pattern=r"^[^\x00]*$")]
 
 

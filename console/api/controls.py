@@ -10,7 +10,7 @@ from console.api.agents import AgentOut, describe
 from console.api.base import Body, Label, Listing, Paged, Request, Words, listing, responses
 from harness.audit import listing as lists
 from harness.audit import snapshots
-from harness.releases import circuits, rollout
+from harness.releases import circuits, controls, rollout
 
 router = Router(tags=["Controls"])
 
@@ -93,9 +93,8 @@ def take_snapshot(request: Request, name: str) -> StreamingHttpResponse:
 
 @router.get("/agents/{name}/snapshots", response=responses(Listing[SnapshotSummary]))
 def list_snapshots(request: Request, name: str, paging: Paged) -> HttpResponse:
-    page = lists.page(
-        snapshots.visible_to(request.auth).filter(agent=name), paging.cursor, paging.limit
-    )
+    found = snapshots.visible_to(request.auth).filter(agent=controls.find(name).name)
+    page = lists.page(found, paging.cursor, paging.limit)
     return listing(map(snapshots.summary, page.rows), page.next, paging, SnapshotSummary)
 
 

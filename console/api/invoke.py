@@ -1,14 +1,13 @@
 import re
-from typing import Any
 
 from django.http import HttpResponse
 from ninja import Router
-from pydantic import Field
 
-from console.api.base import Body, Label, Request, answer, responses
+from console.api.base import Request, answer, responses
 from console.api.runs import RunOut, Wait
-from harness.engine import accept
-from harness.errors import Invalid
+from harness.engine import accept, requests
+from harness.engine.requests import Invocation
+from harness.outbox import callbacks
 
 router = Router(tags=["Agents"])
 
@@ -23,16 +22,6 @@ _KEY = {
 }
 
 
-class Invocation(Body):
-    input: dict[str, Any] = {}
-    subject: Label | None = Field(None, description="The customer whom the run is about.")
-    session: Label | None = Field(None, description="The conversation that the run belongs to.")
-    requested_by: Label | None = Field(
-        None, description="The person asking, who then can't approve."
-    )
-    permissions: list[Label] | None = Field(None, description="Narrows the caller's permissions.")
-
-
 @router.post(
     "/agents/{name}/invoke",
     response=responses(RunOut, 202, 424),
@@ -41,20 +30,16 @@ class Invocation(Body):
 def invoke(request: Request, name: str, body: Invocation, wait: Wait = 30) -> HttpResponse:
     """Start a run, and wait until it ends or waits for something."""
     key = request.META.get("HTTP_IDEMPOTENCY_KEY")
-    if key is not None and not 0 < len(key) <= 255:
-        raise Invalid("An Idempotency-Key has from 1 to 255 characters.", "Idempotency-Key")
     parent = _TRACEPARENT.fullmatch(request.META.get("HTTP_TRACEPARENT", ""))
-    wanted = accept.Request(
-        body.input,
-        key,
-        body.subject,
-        body.session,
-        body.requested_by,
-        body.permissions,
-        parent[1] if parent else None,
-    )
+    wanted = requests.Request.of(body, key, parent[1] if parent else None)
     run = accept.invoke(request.auth, name, wanted, wait).present(request.auth.name)
     response = answer(run, _STATUSES.get(run["status"], 424))
     if response.status_code == 202:
         response["Location"] = f"/api/v1/runs/{run['run_id']}"
     return response
+
+
+@router.get("/callback-secret", response=responses(dict[str, str]))
+def callback_secret(request: Request) -> HttpResponse:
+    """The secret that this account's callbacks are signed with, as Standard Webhooks says."""
+    return answer({"secret": callbacks.secret_of(request.auth.name)})

@@ -21,7 +21,7 @@ from console.api.base import (
 from harness.access import visibility
 from harness.audit import listing as lists
 from harness.audit import trail
-from harness.engine import accept, interventions, outcomes
+from harness.engine import accept, interventions, outcomes, retrying
 from harness.errors import Invalid
 from harness.values import Json
 
@@ -80,6 +80,15 @@ class Settlement(Body):
     attempt: int | None = Field(None, description="Refuse if it has been sent again since.")
 
 
+class Several(Body):
+    run_ids: list[Label] = Field(max_length=1000)
+
+
+class OfVersion(Body):
+    agent: Label
+    version: Label
+
+
 class Reveal(Body):
     reason: Words
 
@@ -87,7 +96,7 @@ class Reveal(Body):
 class AttentionOut(BaseModel):
     run_id: str
     agent: str
-    reason: Literal["write_in_doubt", "compensation_failed", "parked"]
+    reason: Literal["write_in_doubt", "compensation_failed", "parked", "restored"]
     calls: list[dict[str, Any]] = Field(description="What was sent, and how it failed.")
 
 
@@ -102,6 +111,26 @@ def list_runs(request: Request, query: Query[RunFilter]) -> HttpResponse:
     page = lists.page(found, query.cursor, query.limit)
     return listing(
         (o.present(request.auth.name) for o in outcomes.of(page.rows)), page.next, query, RunOut
+    )
+
+
+@router.post("/runs/retry", response=responses(dict[str, Any]))
+def retry_runs(request: Request, body: Several) -> HttpResponse:
+    """Retry each of these runs. `refused` says why any was not."""
+    refused = retrying.retry_each(request.auth, body.run_ids)
+    return answer(
+        {
+            "retried": [x for x in dict.fromkeys(body.run_ids) if x not in refused],
+            "refused": refused,
+        }
+    )
+
+
+@router.post("/runs/cancel", response=responses(dict[str, int]))
+def cancel_runs(request: Request, body: OfVersion) -> HttpResponse:
+    """Cancel all the waiting runs of one version."""
+    return answer(
+        {"cancelled": interventions.cancel_waiting(request.auth, body.agent, body.version)}
     )
 
 
@@ -131,6 +160,12 @@ def cancel_run(request: Request, run_id: str, wait: Wait = 5) -> HttpResponse:
     return _run(request, interventions.cancel(request.auth, run_id).id, wait)
 
 
+@router.post("/runs/{run_id}/retry", response=responses(RunOut))
+def retry_run(request: Request, run_id: str, wait: Wait = 0) -> HttpResponse:
+    """Go on from the step that failed, or let a parked or restored run go on."""
+    return _run(request, retrying.retry(request.auth, run_id).id, wait)
+
+
 @router.post("/runs/{run_id}/settle", response=responses(RunOut))
 def settle_run(request: Request, run_id: str, body: Settlement, wait: Wait = 0) -> HttpResponse:
     """Say whether a write in doubt happened. If it didn't, it is sent again with the same key."""
@@ -148,7 +183,11 @@ def list_attention(request: Request, paging: Paged) -> HttpResponse:
 
 
 def _run(request: Request, run_id: str, wait: float) -> HttpResponse:
-    return answer(accept.await_run(request.auth, run_id, wait).present(request.auth.name))
+    return answer(
+        accept.await_run(
+            request.auth, run_id, wait, unless_waiting=request.method == "POST"
+        ).present(request.auth.name)
+    )
 
 
 def _events(found: trail.Trail, paging: Paging) -> HttpResponse:

@@ -1,10 +1,10 @@
 from django.http import HttpRequest, HttpResponse
 from django.urls import path, re_path
 
-from console.api import agents, approvals, changes, controls, invoke, runs
+from console.api import agents, approvals, changes, controls, invoke, runs, tools, workers
 from console.api.base import api, problem
 
-for module in (invoke, runs, approvals, agents, controls, changes):
+for module in (invoke, runs, approvals, agents, controls, changes, tools, workers):
     api.add_router("", module.router)
 
 

@@ -1,11 +1,13 @@
 """Commands about the installation: its database, its people and their tokens."""
 
 import sys
+from pathlib import Path
 
 import click
 
 from console.boot import boot
-from console.cli.shell import actor
+from console.cli.shell import actor, counted
+from harness.errors import Invalid
 
 
 @click.command()
@@ -13,6 +15,39 @@ def migrate() -> None:
     """Create or upgrade the database."""
     boot(migrate=True)
     click.echo("The database is up to date.")
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+def backup(file: Path) -> None:
+    """Copy the embedded database to FILE, safely, even while it is in use."""
+    boot()
+    from django.db import connection
+
+    from harness.engine import restores
+    from harness.net.keys import master_key_file
+
+    if connection.vendor != "sqlite":
+        raise Invalid("This installation is on PostgreSQL. Back it up with pg_dump.")
+    try:
+        file.touch(0o600, exist_ok=False)
+    except OSError as error:
+        raise Invalid(f"Can't make {file}: {error.strerror}.") from None
+    restores.back_up_embedded(file)
+    click.echo(
+        f"Wrote {file}. It can't be read without {master_key_file()}; keep a copy of that elsewhere."
+    )
+
+
+@click.command()
+def restored() -> None:
+    """Say that the database came from a backup, so that its runs ask before each write."""
+    boot()
+    from harness.engine import restores
+
+    click.echo(
+        f"{counted(restores.hold_writes(actor()), 'unfinished run')} will ask before each write."
+    )
 
 
 @click.group()
@@ -78,4 +113,4 @@ def add_token(name: str) -> None:
     click.echo(accounts.add_token(name, by=actor()))
 
 
-COMMANDS = (migrate, user, token)
+COMMANDS = (migrate, backup, restored, user, token)

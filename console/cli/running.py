@@ -1,4 +1,4 @@
-"""Commands that run agents: run, serve, worker and demo."""
+"""Commands that run agents: run, serve and worker."""
 
 from pathlib import Path
 

@@ -10,6 +10,7 @@ from harness.access.principals import Principal
 from harness.audit import summaries
 from harness.dsl.plan import Plan
 from harness.engine import accept, approvals
+from harness.engine.requests import Request
 from harness.engine.worker import Worker
 from harness.models import Approval, Run
 from harness.models.runs import Mode
@@ -21,13 +22,13 @@ def run_here(plan: Plan, agent_input: Json, subject: str | None) -> Json:
     me = Principal(actor(), frozenset({"caller"}))
     version = plans.compiled(plans.freeze(plan, draft=True).pk)
     journal = accept.prepare(
-        me, version, accept.Request(agent_input, subject=subject), Mode.UNRELEASED
+        me, version, Request(agent_input, {"subject": subject} if subject else {}), Mode.UNRELEASED
     )
     run_id = journal.identity.id
     worker = Worker(only=[run_id])
     worker.start()
     try:
-        outcome = accept.start(journal, version, wait=1)
+        outcome = accept.start(journal, wait=1)
         while not outcome.ended or Run.objects.filter(pk=run_id).exclude(owner="").exists():
             if outcome.now.reason == "approval" and sys.stdin.isatty():
                 _ask(run_id, me.name)
@@ -58,4 +59,4 @@ def _ask(run_id: str, name: str) -> None:
         )
         approve = click.confirm("Approve?", err=True)
         comment = "" if approve else click.prompt("Why not?", err=True)
-        approvals.record_decision(approval, name, approve, comment, own=True)
+        approvals.record_decision(approval, name, approve, comment, own=True, alone=True)

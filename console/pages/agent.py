@@ -2,6 +2,7 @@
 
 from urllib.parse import urlencode
 
+from django.db.models import Count
 from django.http import HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
@@ -10,8 +11,9 @@ from console.pages import charts, graph
 from console.pages.base import Request, page
 from harness.access.principals import May
 from harness.audit import listing, snapshots
+from harness.engine import schedules
 from harness.insights import gray, health, overview
-from harness.models import Agent
+from harness.models import Agent, Change
 from harness.releases import changes, circuits, controls
 from harness.stats import rollups
 from harness.versions import plans, routing
@@ -55,11 +57,23 @@ def agent(request: Request, name: str) -> HttpResponse:
         "held": listing.runs(viewer, agent=name).filter(pk__in=circuits.held(name)).count(),
         "snapshots": snapshots.visible_to(viewer).filter(agent=name).order_by("-pk")[:5],
         "history": history,
+        "stranded": _stranded(request, found, history),
+        "schedule": schedules.of(found),
         "log": list(changes.log(viewer, agent=name).order_by("-seq")[:6]),
         "runs": listing.runs(viewer, agent=name).order_by("-pk")[:10],
         "graph": drawn and drawn.version_id and graph.draw(plans.compiled(drawn.version_id).plan),
     }
     return render(request, "agents/agent.html", context)
+
+
+def _stranded(request: Request, found: Agent, history: list[Change]) -> list[tuple[str, int]]:
+    """The withdrawn versions that still have waiting runs, and how many."""
+    withdrawn = {c.version_id for c in history if c.status in ("rolled_back", "retired")}
+    withdrawn -= {c.version_id for c in history if found.share_of(c)}
+    waiting = listing.runs(request.principal, agent=found.name, status="waiting").filter(
+        version__in=withdrawn
+    )
+    return list(waiting.values_list("version__label").annotate(Count("pk")))
 
 
 def _cause(found: Agent, span: health.Window, part: str, assessed: health.Health) -> str:

@@ -20,7 +20,7 @@ from harness.releases import changes, controls, diffs, risks, rollout, tracking
 PENDING_SHOWN = 20
 
 
-class LogSearch(searching.Search):
+class LogSearch(searching.DatedSearch):
     agent = searching.word(gettext_lazy("Agent"))
     person = searching.word(gettext_lazy("Person"))
     kind = searching.choice(gettext_lazy("Kind"), [(kind, WORDS[kind]) for kind in CHANGE_LOG])

@@ -6,10 +6,12 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
 
 from console.pages.agent import agent
 from console.pages.base import Request, action, whole_number
 from harness.audit import snapshots
+from harness.engine import interventions
 from harness.errors import Invalid
 from harness.releases import circuits, controls, rollout
 
@@ -91,3 +93,11 @@ def close_circuit(request: Request, name: str) -> HttpResponse:
 @action(back_to=agent)
 def take_snapshot(request: Request, name: str) -> HttpResponse:
     return redirect("snapshot", snapshots.take(request.principal, name).pk)
+
+
+@action(back_to=agent)
+def cancel_waiting(request: Request, name: str) -> HttpResponse:
+    done = interventions.cancel_waiting(request.principal, name, request.POST.get("version", ""))
+    return _done(
+        request, name, ngettext("%d run was cancelled.", "%d runs were cancelled.", done) % done
+    )

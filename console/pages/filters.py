@@ -14,7 +14,7 @@ from django.utils.translation import gettext as _
 from console.pages.words import STATES, WORDS
 from harness import values
 from harness.insights import gray
-from harness.models import Action, Agent, Change, ids
+from harness.models import Action, Agent, Change, Tool, ids
 from harness.privacy.known import PLACEHOLDER
 from harness.values import Json
 from harness.versions import plans
@@ -164,7 +164,7 @@ def version_label(version_id: int) -> str:
 
 
 @register.filter
-def commit_link(change: Change | None, commit: str = "") -> str:
+def commit_link(change: Change | Tool | None, commit: str = "") -> str:
     if not (change and (commit := commit or change.commit)):
         return ""
     if not change.commit_url:

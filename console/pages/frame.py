@@ -11,6 +11,7 @@ from harness import conf
 from harness.access.principals import May, Principal
 from harness.audit import listing
 from harness.engine.sweeper import any_worker_alive
+from harness.guards import circuits as guards
 from harness.models import Change
 from harness.versions import routing
 
@@ -34,6 +35,9 @@ def context(request: HttpRequest) -> dict[str, Any]:
         "menu": _menu(viewer, request.path),
         "no_worker": not any_worker_alive(None),
         "open_circuits": circuits,
+        "cut_off": sorted(
+            {c.name for c in guards.open_now(None).values() if c.target.startswith("tool:")}
+        ),
         "solo": conf.current().solo,
         "demo": settings.DEMO,
     }
@@ -64,4 +68,6 @@ def _menu(viewer: Principal, path: str) -> list[dict[str, Any]]:
         *shared,
         item("attention", _("Needs attention"), listing.needing_attention(viewer)),
         item("changes", _("Changes"), Change.objects.filter(status="pending")),
+        item("tools", _("Tools")),
+        *([] if viewer.tenant else [item("workers", _("Workers"))]),
     ]

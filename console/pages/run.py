@@ -10,9 +10,10 @@ from console.pages import graph
 from console.pages.base import Request, action, page, whole_number
 from harness import values
 from harness.access import visibility
+from harness.access.principals import May
 from harness.audit import summaries, timeline, trail
 from harness.dsl.schemas import example
-from harness.engine import accept, interventions
+from harness.engine import accept, interventions, retrying
 from harness.errors import Invalid, NotFound
 from harness.models.runs import UNFINISHED
 from harness.threads import now_ms
@@ -53,6 +54,8 @@ def _show(request: Request, found: trail.Trail, *, revealed: bool = False) -> Ht
         "revealed": revealed,
         "may_reveal": len(found.known) and not revealed and trail.may_reveal(viewer, shown),
         "may_cancel": unfinished and interventions.may_cancel(viewer, shown),
+        "may_retry": viewer.may(May.OPERATE) and retrying.can_retry(shown),
+        "retries": [e for e in found.entries if e.kind == "run_retried"],
         "refreshes": unfinished and not held and request.method == "GET",
     }
     return render(request, "runs/run.html", context)
@@ -86,6 +89,13 @@ def reveal(request: Request, run_id: str) -> HttpResponse:
 def cancel(request: Request, run_id: str) -> HttpResponse:
     interventions.cancel(request.principal, run_id)
     messages.success(request, _("The run starts no further step."))
+    return after_a_moment(request, run_id)
+
+
+@action(back_to=run)
+def retry(request: Request, run_id: str) -> HttpResponse:
+    retrying.retry(request.principal, run_id)
+    messages.success(request, _("The run goes on from where it stopped."))
     return after_a_moment(request, run_id)
 
 

@@ -3,18 +3,22 @@
 import re
 
 from django import forms
+from django.contrib import messages
 from django.http import HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import ngettext
 
 from console.pages import searching
-from console.pages.base import PAGE_SIZE, Request, page
+from console.pages.base import PAGE_SIZE, Request, action, page
+from console.pages.filters import short_id
 from console.pages.words import RUN_STATUSES, STATES
+from harness.access.principals import May
 from harness.audit import listing, trail
-from harness.engine import interventions
+from harness.engine import interventions, retrying
 
 
-class RunSearch(searching.Search):
+class RunSearch(searching.DatedSearch):
     agent = searching.word(_("Agent"))
     status = searching.choice(_("Status"), [(name, STATES[name][0]) for name in RUN_STATUSES])
     only = searching.choice(
@@ -50,7 +54,8 @@ def runs(request: Request) -> HttpResponse:
         found = listing.page(
             listing.runs(request.principal, **wanted), request.GET.get("cursor"), PAGE_SIZE
         )
-    return render(request, "runs/list.html", {"search": search, "page": found})
+    ticks = request.principal.may(May.OPERATE) and request.GET.get("status") == "failed"
+    return render(request, "runs/list.html", {"search": search, "page": found, "ticks": ticks})
 
 
 @page
@@ -60,4 +65,23 @@ def attention(request: Request) -> HttpResponse:
     rows = [
         (t.run, interventions.held_calls(t.state).values()) for t in trail.read_many(found.rows)
     ]
-    return render(request, "runs/attention.html", {"page": found, "rows": rows})
+    return render(
+        request,
+        "runs/attention.html",
+        {
+            "page": found,
+            "rows": rows,
+            "retryable": [r for r in found.rows if retrying.can_retry(r)],
+        },
+    )
+
+
+@action(back_to=runs)
+def retry_several(request: Request) -> HttpResponse:
+    chosen = set(request.POST.getlist("all" if "every" in request.POST else "id"))
+    refused = retrying.retry_each(request.principal, sorted(chosen))
+    for run_id, why in refused.items():
+        messages.warning(request, f"{short_id(run_id)}: {why}")
+    done = len(chosen) - len(refused)
+    messages.success(request, ngettext("%d run is going on.", "%d runs are going on.", done) % done)
+    return redirect("runs")

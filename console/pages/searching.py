@@ -35,20 +35,22 @@ class Bound(forms.Field):
 
 
 class Search(forms.Form):
-    since = Bound(closing=False, label=_("From"))
-    until = Bound(closing=True, label=_("To"))
-
     def __init__(self, data: Any) -> None:
         super().__init__(data, label_suffix="")
+
+    @property
+    def is_filtering(self) -> bool:
+        return any(self.data.get(name) for name in self.fields)
+
+
+class DatedSearch(Search):
+    since = Bound(closing=False, label=_("From"))
+    until = Bound(closing=True, label=_("To"))
 
     def clean(self) -> None:
         since, until = self.cleaned_data.get("since"), self.cleaned_data.get("until")
         if since and until and since >= until:
             self.add_error("until", _("The last day is before the first."))
-
-    @property
-    def is_filtering(self) -> bool:
-        return any(self.data.get(name) for name in self.fields)
 
 
 def choice(label: Any, options: list[tuple[str, Any]]) -> forms.ChoiceField:

@@ -11,6 +11,8 @@ from console.pages import (
     runs,
     signin,
     snapshots,
+    tools,
+    workers,
 )
 
 urlpatterns = [
@@ -28,9 +30,12 @@ urlpatterns = [
     path("agents/<str:name>/circuit/open/", controls.open_circuit, name="open_circuit"),
     path("agents/<str:name>/circuit/close/", controls.close_circuit, name="close_circuit"),
     path("agents/<str:name>/snapshots/", controls.take_snapshot, name="take_snapshot"),
+    path("agents/<str:name>/cancel/", controls.cancel_waiting, name="cancel_waiting"),
     path("snapshots/<int:snapshot_id>/", snapshots.snapshot, name="snapshot"),
     path("snapshots/<int:snapshot_id>/download/", snapshots.download, name="download_snapshot"),
     path("runs/", runs.runs, name="runs"),
+    path("runs/retry/", runs.retry_several, name="retry_runs"),
+    path("runs/<str:run_id>/retry/", run.retry, name="retry_run"),
     path("runs/<str:run_id>/", run.run, name="run"),
     path("runs/<str:run_id>/events/<int:seq>/", run.event, name="event"),
     path("runs/<str:run_id>/reveal/", run.reveal, name="reveal_run"),
@@ -43,6 +48,10 @@ urlpatterns = [
     path("approvals/<str:approval_id>/", approvals.approval, name="approval"),
     path("approvals/<str:approval_id>/decide/", approvals.decide, name="decide"),
     path("approvals/<str:approval_id>/reveal/", approvals.reveal, name="reveal_approval"),
+    path("tools/", tools.tools, name="tools"),
+    path("tools/<str:name>/", tools.tool, name="tool"),
+    path("tools/<str:name>/circuit/", tools.set_circuit, name="set_tool_circuit"),
+    path("workers/", workers.workers, name="workers"),
     path("changes/", changes.log, name="changes"),
     path("changes/export/", changes.export, name="export_changes"),
     path("changes/sync/", changes.sync, name="sync_changes"),

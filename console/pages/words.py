@@ -26,6 +26,13 @@ STATES = {
     "gray": (_("Gray release"), "busy"),
     "circuit_open": (_("Circuit open"), "bad"),
     "offline": (_("No worker"), "bad"),
+    "silent": (_("Not answering"), "bad"),
+    "READ_ONLY": (_("Reads"), "quiet"),
+    "WRITE": (_("Writes"), "warn"),
+    "WRITE_WITH_APPROVAL": (_("Writes with approval"), "busy"),
+    "PUBLIC": (_("Public"), "quiet"),
+    "PII": (_("Personal data"), "warn"),
+    "PCI": (_("Card data"), "bad"),
     "unreleased": (_("Unreleased"), "quiet"),
 }
 RUN_STATUSES = ("queued", "running", "waiting", "completed", "failed", "rejected", "cancelled")
@@ -35,11 +42,12 @@ WORDS = {
     "approval": _("Waiting for an approval"),
     "turn": _("Waiting for its turn"),
     "timer": _("Waiting for a set time"),
-    "circuit": _("Held by the open circuit"),
+    "circuit": _("Held by an open circuit"),
     "backoff": _("About to retry"),
     "write_in_doubt": _("A write is in doubt"),
     "compensation_failed": _("A compensation failed"),
     "parked": _("Parked after three crashes"),
+    "restored": _("Restored from a backup"),
     # Why it failed.
     "TIMEOUT": _("It took too long"),
     "NETWORK": _("A system couldn't be reached"),
@@ -77,5 +85,9 @@ WORDS = {
     "file_deleted": _("File deleted from Git"),
     "circuit_opened": _("Circuit opened"),
     "circuit_closed": _("Circuit closed"),
+    "tool_circuit_opened": _("Tool circuit opened"),
+    "tool_circuit_closed": _("Tool circuit closed"),
+    "tick_missed": _("Scheduled run missed"),
+    "database_restored": _("Database restored"),
     "snapshot_taken": _("Snapshot taken"),
 }

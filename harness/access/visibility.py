@@ -43,6 +43,7 @@ def approvals(viewer: Principal) -> QuerySet[Approval]:
 
 def decidable(viewer: Principal) -> QuerySet[Approval]:
     found = Approval.objects.filter(_own_tenant(viewer), _addressed_to(viewer))
+    found = found.exclude(status="pending", voters__contains=f"|{viewer.name}|")
     return found if conf.current().solo else found.exclude(_asked_by(viewer))
 
 

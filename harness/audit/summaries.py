@@ -20,6 +20,7 @@ class Summary:
     amount: Decimal | None
     currency: str
     comment: str
+    facts_changed: bool  # it was approved once, and is asked again
 
     @property
     def approvers(self) -> list[str]:
@@ -47,6 +48,7 @@ def of(approval: Approval) -> Summary:
         Decimal(amount) if isinstance(amount, int | Decimal) else None,
         asked["currency"],
         values.decode(comment) if comment else "",
+        "facts_before" in asked,
     )
 
 

@@ -19,6 +19,7 @@ class Stage:
     entries: list[Entry] = field(default_factory=list)
     status: str = ""
     output: Json = None
+    superseded: bool = False  # the run was retried, and this was done again
     layer: str = ""  # the fallback that answered
 
     @property
@@ -38,8 +39,14 @@ class Stage:
 
 def stages(trail: Trail) -> list[Stage]:
     steps, found = plans.compiled(trail.run.version_id).plan.steps, dict[str, Stage]()
+    earlier: list[Stage] = []
     for entry in trail.entries:
-        if entry.address:
+        if entry.kind == Kind.RUN_RETRIED:
+            again = set(entry.payload["forget"])
+            earlier += [
+                _before_retry(found.pop(key)) for key in list(found) if found[key].address in again
+            ]
+        elif entry.address:
             unit, undoes = unit_of(entry.address), entry.address.endswith(COMPENSATE)
             key = entry.address if undoes else unit.address
             stage = found.get(key) or found.setdefault(
@@ -55,20 +62,35 @@ def stages(trail: Trail) -> list[Stage]:
             stage.status = "completed"
         else:
             stage.status = _unfinished(stage.entries[-1], trail)
-    return list(found.values())
+    return sorted([*earlier, *found.values()], key=lambda stage: stage.entries[0].seq)
+
+
+def _before_retry(stage: Stage) -> Stage:
+    ends: dict[str, str] = {
+        Kind.STEP_FAILED: "failed",
+        Kind.STEP_SKIPPED: "skipped",
+        Kind.STEP_COMPLETED: "completed",
+    }
+    stage.status = "completed" if stage.undoes else ends.get(stage.entries[-1].kind, "cancelled")
+    stage.superseded = True
+    return stage
 
 
 def _unfinished(last: Entry, trail: Trail) -> str:
     if trail.state.end and last.at <= trail.state.ended_at:
         return "cancelled"
-    waits = (Kind.APPROVAL_ASKED, Kind.OPERATOR_ASKED, Kind.WAIT_STARTED, Kind.WRITE_HELD)
-    return "waiting" if last.kind in waits else "running"
+    return (
+        "running"
+        if last.kind.startswith("call_") or last.kind == Kind.APPROVAL_DECIDED
+        else "waiting"
+    )
 
 
 def path(found: list[Stage]) -> dict[str, str]:
     """Each step's status, for drawing the path that the run took."""
     weight = ("skipped", "completed", "cancelled", "running", "waiting", "failed")
     statuses: dict[str, str] = {}
+    found = [stage for stage in found if not stage.superseded]
     for stage in found:
         name = stage.step.id
         if not stage.undoes and stage.address != name:

@@ -29,6 +29,9 @@ _STRUCTURAL = (
     "id",
     "approvers",
     "because",
+    "forget",
+    "keep_approvals",
+    "to",
     "deadline",
     "until",
     "expires_at",
@@ -44,6 +47,7 @@ _STATUSES = {
     Kind.CALL_SETTLED: "SUCCESS",
     Kind.STEP_COMPLETED: "SUCCESS",
     Kind.TURN_TAKEN: "SUCCESS",
+    Kind.APPROVAL_VOTED: "SUCCESS",
 }
 
 

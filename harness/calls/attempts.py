@@ -10,6 +10,7 @@ from typing import NoReturn, TypeAlias
 
 from harness.calls.context import CALLING, Attempt, Context, Job, Pending
 from harness.errors import RETRYABLE, ErrorType, Failure
+from harness.guards import circuits
 from harness.journal.events import Entry, Kind
 from harness.journal.state import Call, Error
 from harness.models.runs import Reason
@@ -18,6 +19,7 @@ from harness.values import Json
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.2, 30.0
 LONGEST_RETRY_AFTER = 600.0
 MAX_MESSAGE = 1000
+CIRCUIT_LOOKS_AGAIN_MS = 3000
 
 Perform: TypeAlias = Callable[[Attempt], Entry]
 Prepare: TypeAlias = Callable[[Call | None], tuple[dict[str, Json], Perform]]
@@ -29,6 +31,7 @@ log = logging.getLogger(__name__)
 @dataclass(slots=True)
 class Terms:
     target: str
+    circuit: circuits.Key
     attempts: int
     timeout: float  # for one attempt
     step_timeout: float | None
@@ -53,6 +56,13 @@ def result_of(context: Context, address: str, terms: Terms, prepare: Prepare) ->
         first, perform = prepare(call)
         _start(context, address, terms, first, perform)
     except Failure as failure:
+        if (
+            isinstance(failure, circuits.Open)
+            and (context.state.halt or (call and call.in_doubt))
+            and terms.writes
+        ):
+            # Settling and undoing have no way round, and nothing for a person to do but wait.
+            raise Pending(Reason.CIRCUIT.value, context.now + CIRCUIT_LOOKS_AGAIN_MS) from None
         if call is None or not call.in_doubt:
             raise
         ask_operator(context, address, terms.target, Reason.WRITE_IN_DOUBT, error_of(failure))
@@ -77,9 +87,11 @@ def note_if_interrupted(context: Context, address: str) -> None:
 
 
 def ask_operator(
-    context: Context, address: str, target: str, reason: Reason, error: Error
+    context: Context, address: str, target: str, reason: Reason, error: Error, **request: Json
 ) -> NoReturn:
-    context.record(Kind.OPERATOR_ASKED, address, target, reason=reason.value, error=error)
+    context.record(
+        Kind.OPERATOR_ASKED, address, target, reason=reason.value, error=error, **request
+    )
     raise Pending(reason.value)
 
 
@@ -124,6 +136,7 @@ def _start(
         deadline = min(deadline, context.deadline or deadline)
     if deadline <= context.now:
         raise Failure(ErrorType.TIMEOUT, "the step ran out of time")
+    probe = circuits.admit(terms.circuit, terms.timeout)
     context.record(Kind.CALL_STARTED, address, terms.target, deadline=int(deadline), **first)
     call = context.state.calls[address]
     attempt = Attempt(
@@ -132,13 +145,14 @@ def _start(
     failures, in_doubt, clock = call.failures, call.in_doubt, context.effects.clock
 
     def job() -> Entry:
-        began = time.perf_counter()
+        began, failure = time.perf_counter(), None
         try:
             entry = perform(attempt)
         except Exception as error:
             failure = error if isinstance(error, Failure) else _unexpected(error)
             entry = _failed(failure, terms, failures + 1, in_doubt, clock())
         attempt.usage["ms"] = round((time.perf_counter() - began) * 1000)
+        circuits.note(terms.circuit, attempt.usage["ms"], failure.type if failure else None, probe)
         entry.address, entry.target, entry.usage = address, terms.target, attempt.usage
         return entry
 

@@ -10,7 +10,6 @@ from harness.dsl.expressions import Evaluate, Scope
 from harness.dsl.templates import ON_PERSONAL_TEXT, ON_PIECE
 from harness.journal.events import Entry, Kind
 from harness.journal.journal import Journal
-from harness.models import Approval
 from harness.models.ids import moment
 from harness.net.secrets import VARIABLES
 from harness.privacy.known import Known
@@ -66,7 +65,6 @@ class Context:
         self.now = effects.clock()
         self.in_flight: set[str] = set()
         self.jobs: list[Job] = []
-        self.new_approvals: list[Approval] = []
         accepted = self.state.accepted
         self.run: dict[str, Json] = {
             "id": self.identity.id,

@@ -1,11 +1,12 @@
 """The tools and models that an agent may name."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from harness.dsl import config, plan
+from harness.dsl import config, plan, types
 from harness.dsl.problems import Document, Place, suggest
+from harness.dsl.templates import Template
 
 T = TypeVar("T")
 
@@ -25,3 +26,27 @@ def look_up(what: str, name: str, among: Mapping[str, T | None], at: Place) -> T
     if name not in among:
         at.error(f"unknown {what} '{name}'{suggest(name, among)}")
     return among.get(name)
+
+
+def check_input(tool: plan.Tool, given: Template, at: Place) -> None:
+    properties = tool.input.json.get("properties", {})
+    fields = {
+        key: child.or_null(isinstance(properties.get(key), dict) and "default" in properties[key])
+        for key, child in tool.input.type.fields.items()
+    }
+    for path, message in types.mismatches(given.type, replace(tool.input.type, fields=fields)):
+        Place(at.document, (*at.path, *path)).error(f"input of {tool.name}: {message}")
+
+
+def recheck_tool(recheck: plan.Recheck, catalog: Catalog) -> plan.Tool | None:
+    at = recheck.at
+    tool = look_up("tool", recheck.config.tool, catalog.tools, at / "tool")
+    if tool and (tool.writes or tool.question):
+        (at / "tool").error("a recheck must be a read that needs no approval")
+    elif tool:
+        check_input(tool, recheck.input, at / "input")
+        known = tool.output.type
+        for i, name in enumerate(recheck.config.fields):
+            if name not in known.fields and not (known.open or known.kind == "any"):
+                (at / "fields" / i).error(f"unknown field '{name}'{suggest(name, known.fields)}")
+    return tool

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable
 
 from harness import values
-from harness.dsl import config, loader, plan, schemas, sections, types
+from harness.dsl import config, cron, loader, plan, schemas, sections, types
 from harness.dsl.catalog import Catalog
 from harness.dsl.compile_graph import Graphs
 from harness.dsl.compile_step import Usage
@@ -53,6 +53,11 @@ def compile_agent(document: Document, catalog: Catalog) -> plan.Plan | None:
         turn = at_start.text(values.as_text(turn), at / "one_at_a_time", required=True)
 
     usage = graphs.usage
+    input_schema = declared or _inferred_input(usage)
+    if agent.schedule:
+        cron.check(agent.schedule, at / "schedule")
+        if fault := input_schema.fault(input_schema.with_defaults(agent.schedule.input or {})):
+            (at / "schedule" / "input").error(f"this is not a valid input: {fault[1]}")
     needed = set(agent.permissions).union(*(tool.permissions for tool in usage.tools.values()))
     grants = {
         permission: sorted(
@@ -69,7 +74,7 @@ def compile_agent(document: Document, catalog: Catalog) -> plan.Plan | None:
     return plan.Plan(
         name=agent.name,
         config=agent,
-        input=declared or _inferred_input(usage),
+        input=input_schema,
         input_marks=types.marks(input_type),
         permissions=frozenset(agent.permissions),
         turn=turn,

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 
 from harness.dsl import config, order, plan, sections, types
-from harness.dsl.catalog import Catalog
+from harness.dsl.catalog import Catalog, recheck_tool
 from harness.dsl.compile_step import StepCompiler, Usage
 from harness.dsl.problems import Place, suggest
 from harness.dsl.templates import steps_named_in
@@ -42,6 +42,9 @@ class Graphs:
             self.outputs[name] = types.object_of(output=step.output_type)
             if (step.when and not step.for_each) or step.skipped_with & self.usage.skippable:
                 self.usage.skippable.add(name)
+            for recheck in filter(None, (question.recheck for question in step.questions)):
+                if tool := recheck_tool(recheck, self.catalog):
+                    self.usage.tools[tool.name] = tool
             for other in earlier:
                 releases[other].append(name)
         return plan.Graph(steps, waits_for, {name: tuple(x) for name, x in releases.items()})

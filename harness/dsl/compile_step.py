@@ -1,9 +1,9 @@
 """Compile one step: its action, the keys that any step may have, and its output's type."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from harness.dsl import config, durations, plan, schemas, types
-from harness.dsl.catalog import Catalog, look_up
+from harness.dsl.catalog import Catalog, check_input, look_up
 from harness.dsl.compile_tool import compile_question, optional
 from harness.dsl.problems import Place
 from harness.dsl.templates import Reference, Template, Templates, input_field
@@ -69,6 +69,11 @@ class StepCompiler:
             action=action,
             output_type=self.whole_output(output) if for_each else output,
             when=when,
+            reads=frozenset(
+                {r.use.name for r in templates.references if r.use.root == "steps"}
+                | set(step.needs)
+            )
+            - {step.id},
             skipped_with=frozenset(needed | set(step.needs)),
             for_each=for_each,
             concurrency=step.concurrency or (1 if writes else READS_AT_ONCE),
@@ -135,15 +140,7 @@ class StepCompiler:
             return None
         self.usage.tools[name] = tool
         properties = tool.input.json.get("properties", {})
-        defaulted = {
-            key: child.or_null(
-                isinstance(properties.get(key), dict) and "default" in properties[key]
-            )
-            for key, child in tool.input.type.fields.items()
-        }
-        wanted = replace(tool.input.type, fields=defaulted)
-        for path, message in types.mismatches(given.type, wanted):
-            Place(at.document, (*at.path, "input", *path)).error(f"input of {name}: {message}")
+        check_input(tool, given, at / "input")
         for key, value in source.items() if isinstance(source, dict) else ():
             if (passed := input_field(value)) and key in properties:
                 self.usage.input_schemas.setdefault(passed, properties[key])

@@ -1,8 +1,10 @@
 """Compile a tool file, a model's entry, and the approval block that tools and steps share."""
 
+import hashlib
 import re
 from collections.abc import Sequence
 
+from harness import values
 from harness.dsl import config, plan, schemas, sections, types
 from harness.dsl.problems import Document, Place
 from harness.dsl.templates import Piece, Template, Templates
@@ -68,7 +70,12 @@ def compile_tool(document: Document) -> plan.Tool | None:
         key=templates.text(key, at / "idempotency_key", required=True) if key else None,
         question=compile_question(approval, templates, at / "approval") if approval else None,
         request=_request(tool.http, Templates(names | _CONNECTION), at / "http"),
+        endpoint=_digest(tool.http.url, tool.http.headers),
     )
+
+
+def _digest(*settings: Json) -> str:
+    return hashlib.sha256(values.encode(settings)).hexdigest()[:16]
 
 
 def _check_governance(tool: config.Tool, at: Place) -> None:
@@ -101,8 +108,16 @@ def compile_question(approval: config.Approval, templates: Templates, at: Place)
     amount = optional(templates, approval.amount, at / "amount")
     if amount and amount.type.kind not in (*types.NUMERIC, "string", "any"):
         (at / "amount").error(f"the amount must be a number, but this is {amount.type}")
+    if approval.escalate and approval.escalate.after >= approval.expires:
+        (at / "escalate" / "after").error("the approval expires before this")
+    recheck = None
+    if approval.recheck:
+        given = templates.value(approval.recheck.input or {}, at / "recheck" / "input")
+        recheck = plan.Recheck(approval.recheck, given, at / "recheck")
     return plan.Question(
-        approvers=tuple(approval.approvers),
+        config=approval,
+        recheck=recheck,
+        approvers=tuple(approval.approvers or ["approver"]),
         when=templates.condition(approval.when, at / "when"),
         title=templates.text(approval.title, at / "title") if approval.title else None,
         show=templates.value(approval.show, at / "show"),
@@ -156,4 +171,4 @@ def compile_model(name: str, model: config.Model, at: Place) -> plan.Model:
     _url(model.base_url, Templates(_CONNECTION), at / "base_url")
     _check_headers(model.headers, at / "headers")
     source = model.model_dump(include={"base_url", "model", "api_key", "headers"})
-    return plan.Model(name, model, Templates(_CONNECTION).value(source, at))
+    return plan.Model(name, model, _digest(source), Templates(_CONNECTION).value(source, at))

@@ -22,6 +22,7 @@ Duration = Annotated[
     BeforeValidator(durations.seconds),
     WithJsonSchema({"type": "string", "pattern": durations.PATTERN}),
 ]
+Group = Annotated[str, Field(pattern=r"^\w[\w.:-]{0,63}$")]
 Condition = Annotated[Any, WithJsonSchema({"type": ["string", "boolean"]})]
 SchemaSource = Annotated[Any, Field(description="Shorthand, or JSON Schema Draft-07.")]
 Amount = Annotated[Decimal, Field(ge=0, le=10**12, decimal_places=12, strict=False)]
@@ -75,8 +76,19 @@ class Project(Section):
     egress: Egress = Field(default_factory=Egress)
 
 
+class Escalation(Section):
+    after: Duration
+    to: list[Group] = Field(min_length=1, description="Groups that may then decide it too.")
+
+
+class Recheck(Section):
+    tool: str = Field(description="A read, made before asking and again after the approval.")
+    input: Any = None
+    fields: list[str] = Field(default=[], description="The facts that matter. Default: all.")
+
+
 class Approval(Section):
-    approvers: list[str] = Field(
+    approvers: list[Group] = Field(
         default=[], description="Groups that decide. Default: any approver."
     )
     when: Condition = Field(
@@ -88,6 +100,10 @@ class Approval(Section):
         default=None, description="What totals add up. Default: the input's amount."
     )
     expires: Duration = 72 * 3600
+    quorum: int = Field(default=1, ge=1, le=10, description="How many people must approve.")
+    remind: Duration = Field(default=24 * 3600, ge=1, description="How often to email again.")
+    escalate: Escalation | None = None
+    recheck: Recheck | None = None
 
 
 class Pool(Section):
@@ -217,6 +233,13 @@ class Sla(Section):
     p95: Duration
 
 
+class Schedule(Section):
+    cron: str = Field(max_length=200, description='Such as "30 2 * * *".')
+    timezone: str = "UTC"
+    as_: str = Field(alias="as", description="The account that the runs belong to.")
+    input: dict[str, Any] | None = None
+
+
 class Agent(Section):
     name: Name
     description: str = ""
@@ -233,6 +256,7 @@ class Agent(Section):
         default=None, description="Waiting for a person is not counted."
     )
     sla: Sla | None = None
+    schedule: Schedule | None = None
     static_fallback: Any = Field(
         default=None, description="The output of a run that an outage failed."
     )

@@ -7,6 +7,7 @@ from typing import TypeAlias
 from harness.dsl import config
 from harness.dsl.config import Egress
 from harness.dsl.expressions import Scope
+from harness.dsl.problems import Place
 from harness.dsl.schemas import Schema
 from harness.dsl.templates import Piece, Template
 from harness.dsl.types import Type
@@ -16,13 +17,22 @@ Condition: TypeAlias = Callable[[Scope], bool]
 
 
 @dataclass(frozen=True, slots=True)
+class Recheck:
+    config: config.Recheck
+    input: Template
+    at: Place  # a tool's file may name another tool, which is only known once all are read
+
+
+@dataclass(frozen=True, slots=True)
 class Question:
+    config: config.Approval
     approvers: tuple[str, ...]
     when: Condition | None
     title: Template | None
     show: Template
     amount: Template | None
     expires: float
+    recheck: Recheck | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,12 +60,15 @@ class Tool:
     key: Template | None
     question: Question | None
     request: HttpRequest
+    endpoint: str  # a digest of where and how it connects
+    kind: str = "http"
 
 
 @dataclass(frozen=True, slots=True)
 class Model:
     name: str
     config: config.Model
+    endpoint: str
     connection: Template  # renders to {base_url, model, api_key, headers}
 
 
@@ -105,6 +118,7 @@ class Step:
     action: Action
     output_type: Type
     when: Condition | None
+    reads: frozenset[str]  # the steps that it refers to or needs
     skipped_with: frozenset[str]  # it is skipped if any of these has no output
     for_each: Template | None
     concurrency: int
@@ -115,6 +129,13 @@ class Step:
     fallback: ToolCall | None
     static_fallback: Template | None
     compensate: ToolCall | None
+
+    @property
+    def questions(self) -> list[Question]:
+        calls = (self.action, self.fallback, self.compensate)
+        found = [call.tool.question for call in calls if isinstance(call, ToolCall)]
+        found += [self.question, self.action.question if isinstance(self.action, Ask) else None]
+        return [question for question in found if question]
 
     @property
     def writes(self) -> bool:
@@ -150,6 +171,9 @@ class Plan:
     egress: Egress
     files: Mapping[str, str]  # its text by path; of bizbuddy.yaml, the parts that bear on it
     digest: str  # of its meaning: comments and layout don't change it
+
+    def rechecks(self, step: str) -> bool:
+        return any(question.recheck for question in self.steps[step].questions)
 
     @property
     def sla_ms(self) -> int:

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.dsl import config, loader, plan, sections
-from harness.dsl.catalog import Catalog
+from harness.dsl.catalog import Catalog, recheck_tool
 from harness.dsl.compile_agent import compile_agent
 from harness.dsl.compile_tool import compile_model, compile_tool
 from harness.dsl.problems import Document, Place, Problem
@@ -23,6 +23,13 @@ class Repository:
     agents: Mapping[str, plan.Plan]
     tools: Mapping[str, plan.Tool]
     problems: list[Problem]
+    texts: Mapping[str, str] = field(default_factory=dict)
+
+    def files_of(self, tool: plan.Tool) -> dict[str, str]:
+        """What it takes to compile this tool alone."""
+        recheck = tool.question and tool.question.recheck
+        needed = [tool, *([self.tools[recheck.config.tool]] if recheck else [])]
+        return {each.file: self.texts[each.file] for each in needed}
 
 
 def is_config_file(path: str) -> bool:
@@ -57,6 +64,7 @@ def compile_files(files: Mapping[str, bytes]) -> Repository:
         {name: agent for name, agent in agents.items() if agent},
         {name: tool for name, tool in catalog.tools.items() if tool},
         [],
+        {name: document.text for name, document in documents.items()},
     )
 
 
@@ -72,6 +80,9 @@ def _catalog(documents: dict[str, Document]) -> Catalog:
             Place(document).error(f"{catalog.settings.file} is here too; keep one of them")
         else:
             _read_settings(catalog, document)
+    for tool in catalog.tools.values():
+        if tool and tool.question and tool.question.recheck:
+            recheck_tool(tool.question.recheck, catalog)
     return catalog
 
 

@@ -1,7 +1,7 @@
 """Schemas, from shorthand or Draft-07: their static type, their validator, what they keep."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
@@ -192,6 +192,15 @@ def _trimmer(of: Type) -> Callable[[Json], Json] | None:
         }
 
     return trim
+
+
+def fields_of(of: Type, prefix: str = "") -> Iterator[tuple[str, Type]]:
+    """Each field by its path, as in `items[].price`."""
+    if of.item:
+        yield from fields_of(of.item, f"{prefix}[]")
+    for name, child in of.fields.items():
+        yield (path := f"{prefix}.{name}".lstrip(".")), child
+        yield from fields_of(child, path)
 
 
 def example(of: Type) -> Json:

@@ -1,14 +1,15 @@
 """Accept a request as a run, and wait for it on the caller's behalf."""
 
 import secrets
-from dataclasses import dataclass
+import time
 
 from harness import values
 from harness.access import visibility
 from harness.access.principals import May, Principal
 from harness.calls.context import Context
-from harness.engine import answers, channel, doorbell, outcomes, turns, worker
+from harness.engine import answers, capacity, channel, doorbell, outcomes, turns, worker
 from harness.engine.outcomes import Outcome
+from harness.engine.requests import Request
 from harness.errors import Denied, ErrorType, Failure, Invalid, Refusal
 from harness.journal import events
 from harness.journal.events import Entry, Kind
@@ -16,46 +17,31 @@ from harness.journal.journal import Duplicate, Journal, new_key
 from harness.journal.writes import Identity, Projection
 from harness.models import Run, connections, ids
 from harness.models.runs import Mode
+from harness.net import egress, http
 from harness.net.keys import keyring
 from harness.privacy.known import marked
 from harness.threads import now_ms
 from harness.tools import door
-from harness.values import Json
 from harness.versions import routing
 from harness.versions.plans import Compiled
 
 POLITE_DEFAULT = {"message": "This service is paused for now. Please try again later."}
 
 
-@dataclass(slots=True)
-class Request:
-    input: Json
-    idempotency_key: str | None = None
-    subject: str | None = None
-    session: str | None = None
-    requested_by: str | None = None
-    permissions: list[str] | None = None
-    trace_id: str | None = None
-
-    def particulars(self) -> dict[str, Json]:
-        names = ("subject", "session", "requested_by", "permissions")
-        return {name: value for name in names if (value := getattr(self, name)) is not None}
-
-
 def invoke(caller: Principal, agent: str, request: Request, wait: float = 0) -> Outcome:
     """Returns once the run has ended or begun to wait, or after `wait` seconds."""
     caller.require(May.INVOKE)
     try:
-        version = routing.choose(agent, request.session)
+        version = routing.choose(agent, request.particulars.get("session"))
         needed = version.plan.permissions
         if missing := door.missing_permissions(
-            version.plan, needed, caller.roles, request.permissions
+            version.plan, needed, caller.roles, request.particulars.get("permissions")
         ):
             raise Denied(f"To invoke {agent}, an account needs {', '.join(missing)}.")
         journal = prepare(caller, version, request)
         if routing.open_circuit(agent):
             return _turn_away(journal, version)
-        return start(journal, version, wait)
+        return start(journal, wait)
     except (Duplicate, Refusal) as error:
         # A repeat gets its run even if, by now, the request would be refused.
         earlier = _earlier_run(caller, agent, request)
@@ -72,6 +58,8 @@ def prepare(
     given = plan.input.with_defaults(request.input)
     if fault := plan.input.fault(given):
         raise Invalid(f"The input is not valid: {fault[1]}.", f"input.{fault[0]}".rstrip("."))
+    if url := request.particulars.get("callback_url"):
+        _check_callback(url, version)
     run_id = ids.new_id()
     cipher, wrapped = new_key(run_id)
     identity = Identity(
@@ -89,23 +77,32 @@ def prepare(
         identity.idempotency, identity.request_digest = _digests(caller, plan.name, request)
     head = events.first_link(run_id, plan.name, version.digest, caller.tenant, caller.name)
     journal = Journal(identity, cipher, head)
-    payload = marked("input", given, plan.input_marks) | request.particulars()
-    subject = door.subject_digest(request.subject) if request.subject else ""
+    payload = marked("input", given, plan.input_marks) | request.particulars
+    subject = door.subject_digest(payload["subject"]) if "subject" in payload else ""
     journal.record(
         Entry(Kind.RUN_ACCEPTED, "", payload, actor=caller.name, subject=subject, at=now)
     )
+    identity.turn_value = _turn(journal, version)
     return journal
 
 
-def start(journal: Journal, version: Compiled, wait: float) -> Outcome:
-    run, here, turn = journal.identity, worker.local(), _turn(journal, version)
+def _check_callback(url: str, version: Compiled) -> None:
+    """Now, while the caller can still be told. It is checked again when it is sent."""
+    try:
+        egress.addresses(http.split(url)[0], version.plan.egress, False, time.time() + 5)
+    except Failure as failure:
+        raise Invalid(f"callback_url: {failure.message}.", "callback_url") from None
+
+
+def start(journal: Journal, wait: float) -> Outcome:
+    run, here = journal.identity, worker.local()
     if wait <= 0:
-        return _enqueue(journal, turn)
+        return _enqueue(journal)
     with channel.Watch(run.id) as watch:
-        if here and here.room > 0:
-            here.start_here(journal, turn)
+        if here and here.has_room_for(run.agent):
+            here.start_here(journal)
         else:
-            _enqueue(journal, turn)
+            _enqueue(journal)
         outcome = watch.wait(wait)
     return outcome or _as_stored(run.id, Outcome(run, Projection("running"), {}))
 
@@ -143,15 +140,16 @@ def _turn_away(journal: Journal, version: Compiled) -> Outcome:
     context, kind = Context(journal, version.plan, worker.LIVE), ErrorType.CIRCUIT_OPEN.value
     error = {"type": kind, "step": None, "message": "an operator has paused this agent"}
     end = answers.failure(context, {"status": "failed", "error": error})
-    context.record(Kind.RUN_ENDED, **{"output": POLITE_DEFAULT} | end)
+    answers.end(context, {"output": POLITE_DEFAULT} | end)
     ended = Projection("failed", ended_at=ids.moment(context.now), error_type=kind, latency_ms=0)
     journal.commit(ended)
     return Outcome(journal.identity, ended, journal.state.end or {})
 
 
-def _enqueue(journal: Journal, turn: bytes | None) -> Outcome:
+def _enqueue(journal: Journal) -> Outcome:
     run = journal.identity
-    queued = Projection("queued", wake_at=run.created_at, turn=turn)
+    capacity.admit(run.agent)
+    queued = Projection("queued", wake_at=run.created_at, turn=run.turn_value)
     journal.commit(queued)
     doorbell.ring(run.id)
     return Outcome(run, queued, {})
@@ -168,8 +166,10 @@ def _turn(journal: Journal, version: Compiled) -> bytes | None:
 
 
 def _digests(caller: Principal, agent: str, request: Request) -> tuple[bytes, bytes]:
+    if tick := request.particulars.get("tick"):  # one run, whoever it is as and whatever its input
+        return (keyring().digest("tick", values.encode([agent, tick])),) * 2
     key = values.encode([caller.tenant, caller.name, agent, request.idempotency_key])
-    asked = values.canonical([request.input, request.particulars()])
+    asked = values.canonical([request.input, request.particulars])
     return keyring().digest("idempotency", key), keyring().digest("request", asked)
 
 

@@ -7,9 +7,20 @@ from harness import values
 from harness.calls.context import Context
 from harness.dsl.templates import Template
 from harness.errors import OUTAGES, Failure
+from harness.journal.events import Kind
+from harness.models import Letter, ids
 from harness.net.keys import keyring
 from harness.privacy.known import at_path
 from harness.values import Json, Mark
+
+
+def end(context: Context, answer: dict[str, Json]) -> None:
+    context.record(Kind.RUN_ENDED, **answer)
+    if "callback_url" in context.state.accepted:
+        due_at = ids.moment(context.now)
+        context.journal.insert(
+            Letter(kind=Letter.Kind.CALLBACK, run_id=context.identity.id, due_at=due_at)
+        )
 
 
 def success(context: Context, template: Template) -> dict[str, Json]:

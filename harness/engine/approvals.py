@@ -2,6 +2,7 @@
 
 from django.db import transaction
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
 from harness import values
 from harness.access import visibility
@@ -17,7 +18,9 @@ MAX_COMMENT = 2000
 
 def decide(person: Principal, approval_id: str, *, approve: bool, comment: str = "") -> Approval:
     approval = visibility.approval(person, approval_id)
-    if why_not := why_not_decidable(person, approval):
+    if person.name not in approval.approved_so_far and (
+        why_not := why_not_decidable(person, approval)
+    ):
         raise Denied(why_not)
     return record_decision(approval, person.name, approve, comment, own=_is_own(person, approval))
 
@@ -25,9 +28,11 @@ def decide(person: Principal, approval_id: str, *, approve: bool, comment: str =
 def why_not_decidable(person: Principal, approval: Approval) -> str:
     if visibility.decidable(person).filter(pk=approval.pk).exists():
         return ""
+    if person.name in approval.approved_so_far:
+        return _("You have approved this already. It needs someone else's approval too.")
     if _is_own(person, approval):
-        return "You made this request, so someone else must decide it."
-    return f"Only members of {' or '.join(approval.groups.strip('|').split('|'))} decide this."
+        return _("You made this request, so someone else must decide it.")
+    return _("Only members of %s decide this.") % ", ".join(approval.groups.strip("|").split("|"))
 
 
 def _is_own(person: Principal, approval: Approval) -> bool:
@@ -36,32 +41,36 @@ def _is_own(person: Principal, approval: Approval) -> bool:
 
 
 def record_decision(
-    approval: Approval, by: str, approve: bool, comment: str, *, own: bool
+    approval: Approval, by: str, approve: bool, comment: str, *, own: bool, alone: bool = False
 ) -> Approval:
+    """One no rejects it. `alone` is for a trial on a terminal, where nobody else can be asked."""
     comment, run = comment.strip(), approval.run
-    if approval.status != Approval.Status.PENDING:
-        raise Conflict(_too_late(approval))
+    _check_is_open(approval, by)
     if not approve and not comment:
-        raise Invalid("Say why you reject it: a rejection needs a comment.", "comment")
+        raise Invalid(_("Say why you reject it: a rejection needs a comment."), "comment")
     if len(comment) > MAX_COMMENT:
-        raise Invalid(f"A comment is limited to {MAX_COMMENT:,} characters.", "comment")
-    status = Approval.Status.APPROVED if approve else Approval.Status.REJECTED
+        raise Invalid(_("A comment is limited to %d characters.") % MAX_COMMENT, "comment")
     masked = (
         reader.fold(run.trace_id, reader.entries(run)).known.mask_text(comment) if comment else ""
     )
-    sealed = reader.cipher_of(run).seal(values.encode(masked), f"{approval.pk} comment")
     with transaction.atomic():
-        signals.nudge(run.id)
-        now = timezone.now()
-        still_open = Approval.objects.filter(pk=approval.pk, status="pending", expires_at__gt=now)
-        decided = still_open.update(status=status, decided_by=by, decided_at=now, comment=sealed)
-        approval.refresh_from_db(fields=["status", "decided_by", "decided_at", "comment"])
-        if not decided:
-            raise Conflict(_too_late(approval))
-        answer = {"id": approval.pk, "status": status.value, "comment": comment}
-        signals.send(run, Kind.APPROVAL_DECIDED, approval.address, by, **answer)
+        signals.nudge(run.id)  # from here on, nobody else can change the approval
+        approval.refresh_from_db(fields=["status", "decided_by", "voters", "groups"])
+        _check_is_open(approval, by)
+        status, kind = "approved" if approve else "rejected", Kind.APPROVAL_VOTED
+        approval.voters += f"{by}|" if approve else ""
+        if alone or not approve or len(approval.approved_so_far) >= approval.quorum:
+            approval.status, approval.decided_by, approval.decided_at = status, by, timezone.now()
+            approval.comment = reader.cipher_of(run).seal(
+                values.encode(masked), f"{approval.pk} comment"
+            )
+            kind = Kind.APPROVAL_DECIDED
+        approval.save(update_fields=["status", "decided_by", "decided_at", "comment", "voters"])
+        signals.send(
+            run, kind, approval.address, by, id=approval.pk, status=status, comment=comment
+        )
         actions.record(
-            f"approval_{status.value}",
+            f"approval_{status}",
             by,
             target=run.id,
             agent=run.agent,
@@ -72,9 +81,14 @@ def record_decision(
     return approval
 
 
-def _too_late(approval: Approval) -> str:
-    if approval.decided_by:
-        return f"This was already decided by {approval.decided_by}, who {approval.status} it."
+def _check_is_open(approval: Approval, by: str) -> None:
+    if approval.status == Approval.Status.APPROVED:
+        raise Conflict(_("This was already decided by %s, who approved it.") % approval.decided_by)
+    if approval.status == Approval.Status.REJECTED:
+        raise Conflict(_("This was already decided by %s, who rejected it.") % approval.decided_by)
     if approval.status == Approval.Status.WITHDRAWN:
-        return "This request was withdrawn, because its run has stopped."
-    return "This request has expired."
+        raise Conflict(_("This request was withdrawn, because its run has stopped."))
+    if approval.status == Approval.Status.EXPIRED or approval.expires_at <= timezone.now():
+        raise Conflict(_("This request has expired."))
+    if by in approval.approved_so_far:
+        raise Conflict(_("You have approved this already. It needs someone else's approval too."))

@@ -1,6 +1,7 @@
 """Who owns a run: claiming free ones, and freeing those that nobody is executing."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Any
 
 from django.db import connection
 from django.db.models import Case, F, QuerySet, Value, When
@@ -9,25 +10,43 @@ from django.utils import timezone
 from harness.models import Run, connections
 from harness.models.runs import UNFINISHED, Reason, Status
 
-MAX_CRASHES = 3
+SUSPECT_AFTER = 2
+"""After this many crashes a run may be their cause. A worker takes one such run at a time, so
+if it crashes again that one is parked, and its neighbours aren't."""
 
 
-def claim(owner: str, most: int, run_ids: Sequence[str] | None = None) -> list[Run]:
+def claim(
+    owner: str,
+    most: int,
+    run_ids: Sequence[str] | None = None,
+    *,
+    suspects: bool = False,
+    except_agents: Collection[str] = (),
+) -> list[Run]:
     """Take the named runs if they are ready, or else those that have been due the longest."""
     table, key = Run._meta.db_table, Run._meta.pk
+    conditions = ["owner = ''", f"crashes {'>=' if suspects else '<'} {SUSPECT_AFTER}"]
+    parameters: list[Any] = []
+    if except_agents:
+        conditions.append(f"agent NOT IN ({_places(except_agents)})")
+        parameters += except_agents
     if run_ids is None:
-        which = "wake_at <= %s ORDER BY wake_at"
-        parameters = [connection.ops.adapt_datetimefield_value(timezone.now())]
+        conditions.append("wake_at <= %s ORDER BY wake_at")
+        parameters.append(connection.ops.adapt_datetimefield_value(timezone.now()))
     else:
-        which = f"wake_at IS NOT NULL AND id IN ({', '.join(['%s'] * len(run_ids))})"
-        parameters = [key.get_db_prep_value(run_id, connection) for run_id in run_ids]
+        conditions.append(f"wake_at IS NOT NULL AND id IN ({_places(run_ids)})")
+        parameters += [key.get_db_prep_value(run_id, connection) for run_id in run_ids]
     skipping = "FOR UPDATE SKIP LOCKED" if connections.is_postgresql() else ""
     statement = (
-        f"WITH free AS MATERIALIZED (SELECT id FROM {table} WHERE owner = '' AND {which} "  # noqa: S608
+        f"WITH free AS MATERIALIZED (SELECT id FROM {table} WHERE {' AND '.join(conditions)} "  # noqa: S608
         f"LIMIT %s {skipping}) UPDATE {table} SET owner = %s, wake_at = NULL "
         "WHERE id IN (SELECT id FROM free) RETURNING *"
     )
     return list(Run.objects.raw(statement, [*parameters, most, owner]))
+
+
+def _places(among: Collection[str]) -> str:
+    return ", ".join(["%s"] * len(among))
 
 
 def owned() -> QuerySet[Run]:
@@ -35,8 +54,8 @@ def owned() -> QuerySet[Run]:
 
 
 def free_after_crash(runs: QuerySet[Run]) -> int:
-    """Make them ready for any worker, but park those that keep going down with theirs."""
-    parked = runs.filter(crashes__gte=MAX_CRASHES - 1).update(
+    """Make them ready for any worker, but park those that went down while they were suspect."""
+    parked = runs.filter(crashes__gte=SUSPECT_AFTER).update(
         owner="",
         crashes=F("crashes") + 1,
         wake_at=None,

@@ -1,6 +1,7 @@
 """Drive one run while this worker owns it: decide, commit, call, and again."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -24,6 +25,7 @@ from harness.versions import plans
 _MOST_PRESSING_FIRST = (
     Reason.WRITE_IN_DOUBT,
     Reason.COMPENSATION_FAILED,
+    Reason.RESTORED,
     Reason.CIRCUIT,
     Reason.APPROVAL,
     Reason.BACKOFF,
@@ -39,6 +41,8 @@ class Owner(Protocol):
     draining: bool
 
     def wake_by(self, milliseconds: int) -> None: ...
+
+    def acquit(self, its_driver: "Driver") -> None: ...
 
 
 @dataclass(slots=True)
@@ -59,8 +63,8 @@ def load(runs: list[Run]) -> list[Loaded]:
 
 
 class Driver:
-    def __init__(self, owner: Owner, turn: bytes | None) -> None:
-        self.owner, self.turn = owner, turn
+    def __init__(self, owner: Owner, run_id: str, agent: str) -> None:
+        self.owner, self.run_id, self.agent = owner, run_id, agent
         self.crashes = 0
         self.released = False
         self._outlook = Outlook(more=True)
@@ -75,8 +79,7 @@ class Driver:
         self.context = Context(journal, plan, self.owner.effects)
         self.context.in_flight |= self._in_flight
         self.progress = Progress(self.context)
-        self._results_before = len(journal.state.results)
-        self._told_end = journal.state.end is not None
+        self._told_end = False
 
     def resume(self, loaded: Loaded) -> None:
         self.crashes = loaded.run.crashes
@@ -85,6 +88,7 @@ class Driver:
         heard = signals.fold_in(self.journal, loaded.signals)
         if any(entry.kind == Kind.RUN_HALTED for entry in heard):
             withdraw_questions(self.context)
+        self._told_end = self.journal.state.end is not None
 
     def look_for_signals(self, count: int) -> None:
         """From the heartbeat, so that an approval isn't held up by a long call beside it."""
@@ -143,7 +147,9 @@ class Driver:
         outcome = Outcome(journal.identity, now, journal.state.end or {})
         is_news = outcome.is_news and not self._told_end
         journal.commit(now, announce=is_news and not channel.is_watched(outcome.run.id))
-        self._arrived, context.new_approvals, self.released = [], [], not busy
+        self._arrived, self.released = [], not busy
+        if not self.crashes:
+            self.owner.acquit(self)
         if is_news:
             self._told_end = outcome.ended
             channel.tell(outcome)
@@ -152,13 +158,13 @@ class Driver:
 
     def _projection(self, outlook: Outlook, busy: bool) -> Projection:
         state = self.journal.state
-        if len(state.results) > self._results_before:
-            self.crashes = 0
+        if self._arrived or not (busy or self.owner.draining):
+            self.crashes = 0  # it has got past whatever it was doing when its workers died
         now = Projection(
             "running", crashes=self.crashes, degraded=state.degraded, tokens=state.tokens
         )
         if not outlook.done:
-            now.turn = self.turn
+            now.turn = self.journal.identity.turn_value
         if busy:
             now.owner = self.owner.id
         elif not outlook.done:
@@ -177,8 +183,9 @@ class Driver:
             doorbell.ring(self.journal.identity.id)
         elif outlook.timer is not None:
             self.owner.wake_by(outlook.timer)
-        if outlook.done and self.turn:
-            turns.pass_on(self.turn)
+        if outlook.done and (turn := self.journal.identity.turn_value):
+            with suppress(*connections.OUTAGE):  # the next in line also looks by itself
+                turns.pass_on(turn)
 
     def _call_and_wait(self) -> None:
         context, outlook = self.context, self._outlook

@@ -1,5 +1,7 @@
 """What a person can do to a run: cancel it, or settle a call that waits for an operator."""
 
+from contextlib import suppress
+
 from django.db import transaction
 from django.utils.translation import gettext as _
 
@@ -36,10 +38,23 @@ def cancel(person: Principal, run_id: str) -> Run:
     }
     with transaction.atomic():
         if not signals.nudge(run.id, status__in=UNFINISHED):
-            raise Conflict("This run has already ended.")
+            raise Conflict(_("This run has already ended."))
         signals.send(run, Kind.RUN_HALTED, "", person.name, status="cancelled", error=error)
-        _log("run_cancelled", person, run)
+        log_act("run_cancelled", person, run)
     return run
+
+
+def cancel_waiting(operator: Principal, agent: str, version: str) -> int:
+    """All the waiting runs of one version, as after a rollback. Returns how many."""
+    operator.require(May.OPERATE)
+    runs = visibility.runs(operator).exclude(status="completed")
+    waiting = runs.filter(status__in=("waiting", "queued"), agent=agent, version__label=version)
+    cancelled = 0
+    for run_id in list(waiting.values_list("pk", flat=True)):
+        with suppress(Conflict):  # it has ended by itself
+            cancel(operator, run_id)
+            cancelled += 1
+    return cancelled
 
 
 def held_calls(state: RunState) -> dict[str, Call]:
@@ -73,9 +88,9 @@ def settle(
     answer = _confirmed(run, call, output) if happened else _refuted(call)
     with transaction.atomic():
         if not signals.nudge(run.id, head=run.head):
-            raise Conflict("The run has just moved on. Look at it again.")
+            raise Conflict(_("The run has just moved on. Look at it again."))
         signals.send(run, Kind.CALL_SETTLED, address, operator.name, happened=happened, **answer)
-        _log("call_settled", operator, run, address=address, happened=happened)
+        log_act("call_settled", operator, run, address=address, happened=happened)
     return run
 
 
@@ -101,5 +116,5 @@ def _refuted(call: Call) -> dict[str, Json]:
     return {}
 
 
-def _log(kind: str, person: Principal, run: Run, **detail: Json) -> None:
+def log_act(kind: str, person: Principal, run: Run, **detail: Json) -> None:
     actions.record(kind, person.name, target=run.id, agent=run.agent, tenant=run.tenant, **detail)

@@ -81,7 +81,7 @@ class Progress:
         if unit and isinstance(action := context.plan.steps[unit.step].action, plan.Stop):
             answer = action.output
         try:
-            context.record(Kind.RUN_ENDED, **answers.success(context, answer))
+            answers.end(context, answers.success(context, answer))
         except Failure as failure:
             self._halt(None, error_of(failure))
         return None
@@ -119,5 +119,5 @@ class Progress:
         if outlook := self._run(context.plan.on_failure):
             return outlook
         assert self.state.halt
-        context.record(Kind.RUN_ENDED, **answers.failure(context, self.state.halt))
+        answers.end(context, answers.failure(context, self.state.halt))
         return None

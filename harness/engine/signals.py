@@ -38,7 +38,14 @@ def send(run: Run, kind: Kind, address: str, actor: str, **payload: Json) -> Non
     sealed = reader.cipher_of(run).seal(values.encode(payload), f"{kind} {address}")
     try:
         with transaction.atomic():
-            Signal.objects.create(run=run, kind=kind, address=address, actor=actor, payload=sealed)
+            Signal.objects.create(
+                run=run,
+                kind=kind,
+                address=address,
+                actor=actor,
+                voter=actor if kind == Kind.APPROVAL_VOTED else "",
+                payload=sealed,
+            )
     except IntegrityError:
         raise Conflict("Someone has just done that.") from None
 
@@ -60,11 +67,13 @@ def fold_in(journal: Journal, signals: list[Signal]) -> list[Entry]:
 
 def _applies(journal: Journal, entry: Entry) -> bool:
     state = journal.state
-    if entry.kind == Kind.APPROVAL_DECIDED:
+    if entry.kind in (Kind.APPROVAL_DECIDED, Kind.APPROVAL_VOTED):
         asked = state.questions.get(entry.address)
         return asked is not None and (asked.id, asked.status) == (entry.payload["id"], "pending")
     if entry.kind == Kind.CALL_SETTLED:
         call = state.calls[entry.address]
         entry.target = call.target
         return bool(call.held)
+    if entry.kind == Kind.RUN_RETRIED:
+        return state.end is not None and state.end["status"] == "failed"
     return not (state.halt or state.end)

@@ -18,8 +18,9 @@ from django.utils import timezone
 
 from harness import conf, models, threads
 from harness.cache import Fresh
-from harness.engine import claims
+from harness.engine import claims, restores
 from harness.engine.driver import Driver
+from harness.guards import circuits
 from harness.models import connections
 
 SWEEP_EVERY = 1.0
@@ -36,6 +37,8 @@ class Swept(Protocol):
     def executing(self) -> Mapping[str, Driver]: ...
 
     def take(self, run_ids: Sequence[str] | None = None) -> int: ...
+
+    def take_suspect(self) -> None: ...
 
 
 def live_workers() -> QuerySet[models.Worker]:
@@ -67,15 +70,18 @@ class Sweeper:
             self._beat()
         threads.spawn(self._repeat, self._keep_watch)
         threads.spawn(self._repeat, self._wake_due_runs)
+        threads.spawn(self._repeat, self._share_call_counts)
 
     def stop(self) -> None:
         if self._stopped.is_set():
             return
         self._stopped.set()
         self._new_timers.put(0)
-        for _ in range(2):
+        for _ in range(3):
             self._finished.get(5)
         with suppress(Error), connections.borrowed():
+            circuits.flush()
+            restores.beat()
             mine = claims.owned().filter(owner=self.worker.id)
             mine.exclude(pk__in=list(self.worker.executing)).update(
                 owner="", wake_at=timezone.now()
@@ -106,6 +112,7 @@ class Sweeper:
         swept_at = threads.now_ms()
         while self.worker.take(self.worker.only) and self.worker.only is None:
             pass
+        self.worker.take_suspect()
         while self._timers and self._timers[0] < swept_at:
             heapq.heappop(self._timers)
         while not self._stopped.is_set():
@@ -117,8 +124,13 @@ class Sweeper:
             for timer in new:
                 heapq.heappush(self._timers, timer)
 
+    def _share_call_counts(self) -> None:
+        circuits.flush()
+        self._stopped.wait(SWEEP_EVERY / 2)
+
     def _keep_watch(self) -> None:
         self._beat()
+        restores.beat()
         self._check_own_runs()
         if time.monotonic() >= self._judge_from:
             self._free_runs_of_the_dead()

@@ -2,9 +2,12 @@
 
 import logging
 import secrets
+import threading
 import time
 import traceback
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 from harness import conf, threads
 from harness.calls.context import Effects
@@ -14,11 +17,12 @@ from harness.engine.sweeper import Sweeper
 from harness.errors import LostRun
 from harness.gateway import live as live_models
 from harness.journal.journal import Journal
-from harness.models import connections
+from harness.models import Run, connections
 from harness.tools import http as live_tools
 
 LIVE = Effects(live_tools.call, live_models.call)
 CLAIM_AT_ONCE = 200
+ONE_AGENTS_SHARE = 0.75  # of a worker's capacity, so that a slow agent leaves room for the rest
 
 log = logging.getLogger(__name__)
 _running: list["Worker"] = []
@@ -36,6 +40,12 @@ class Worker:
         self.effects, self.only = effects, only
         self.draining = False
         self.executing: dict[str, Driver] = {}
+        self._capacity = conf.current().capacity
+        self._agents_limit = max(1, int(self._capacity * ONE_AGENTS_SHARE))
+        self._by_agent: Counter[str] = Counter()
+        self._counting, self._claiming = threading.Lock(), threading.Lock()
+        self._suspect: Driver | None = None
+        self._left_some = False  # for want of room
         self._sweeper = Sweeper(self)
         self.wake_by = self._sweeper.wake_by
 
@@ -49,60 +59,103 @@ class Worker:
         if self in _running:
             _running.remove(self)
         give_up = time.monotonic() + patience
-        while self.executing and time.monotonic() < give_up:
+        while (self.executing or self._claiming.locked()) and time.monotonic() < give_up:
             time.sleep(0.02)
         self._sweeper.stop()
 
-    @property
-    def room(self) -> int:
-        return 0 if self.draining else conf.current().capacity - len(self.executing)
+    def has_room_for(self, agent: str) -> bool:
+        full = len(self.executing) >= self._capacity or self._by_agent[agent] >= self._agents_limit
+        self._left_some |= full
+        return not (full or self.draining)
 
-    def start_here(self, journal: Journal, turn: bytes | None) -> None:
+    def start_here(self, journal: Journal) -> None:
         """Local start: the run is accepted, claimed and begun in one commit. Returns after it."""
-        run_id, new = journal.identity.id, Driver(self, turn)
-        self._enlist(run_id, new)
+        run = journal.identity
+        new = self._enlist(run.id, run.agent)
         try:
             new.begin(journal)
             new.take_turn()
         except BaseException:
-            self._dismiss(run_id, new)
+            self._dismiss(new)
             raise
-        threads.spawn(self._drive, run_id, new, None)
+        threads.spawn(self._drive, new, None)
+
+    def hear(self, run_ids: Sequence[str]) -> None:
+        with suppress(*connections.OUTAGE):  # they stay due
+            self.take(run_ids)
 
     def take(self, run_ids: Sequence[str] | None = None) -> int:
         """Claim ready runs and drive them. Those that there is no room for stay due."""
-        most = min(self.room, CLAIM_AT_ONCE)
-        if most <= 0 or (run_ids is not None and not run_ids):
-            return 0
-        with connections.borrowed():
-            runs = claims.claim(self.id, most, run_ids)
-            loaded = driver.load(runs) if runs else []
-        for each in loaded:
-            new = Driver(self, each.run.turn and bytes(each.run.turn))
-            self._enlist(each.run.id, new)
-            threads.spawn(self._drive, each.run.id, new, each)
-        return len(loaded)
+        with self._claiming, connections.borrowed():
+            full = [
+                agent
+                for agent, count in tuple(self._by_agent.items())
+                if count >= self._agents_limit
+            ]
+            # Which agents they are for isn't known yet, so no more than would fit the fullest.
+            fullest = max(
+                (n for n in tuple(self._by_agent.values()) if n < self._agents_limit), default=0
+            )
+            most = min(
+                CLAIM_AT_ONCE, self._capacity - len(self.executing), self._agents_limit - fullest
+            )
+            runs = (
+                []
+                if self.draining or most <= 0
+                else claims.claim(self.id, most, run_ids, except_agents=full)
+            )
+            self._left_some |= bool(full) or len(runs) >= most
+            self._drive_all(runs)
+            return len(runs)
 
-    def _drive(self, run_id: str, its_driver: Driver, loaded: Loaded | None) -> None:
+    def take_suspect(self) -> None:
+        with self._claiming, connections.borrowed():
+            if self._suspect is None and self.only is None and not self.draining:
+                self._drive_all(claims.claim(self.id, 1, suspects=True))
+
+    def acquit(self, its_driver: Driver) -> None:
+        if self._suspect is its_driver:
+            self._suspect = None
+            self.wake_by(threads.now_ms())
+
+    def _drive_all(self, runs: list[Run]) -> None:
+        for loaded in driver.load(runs) if runs else []:
+            new = self._enlist(loaded.run.id, loaded.run.agent)
+            if loaded.run.crashes >= claims.SUSPECT_AFTER:
+                self._suspect = new
+            threads.spawn(self._drive, new, loaded)
+
+    def _drive(self, its_driver: Driver, loaded: Loaded | None) -> None:
         try:
             if loaded:
                 its_driver.resume(loaded)
                 its_driver.take_turn()
             its_driver.drive()
         except LostRun:
-            log.warning("Run %s has another owner now.", run_id)
+            log.warning("Run %s has another owner now.", its_driver.run_id)
         except Exception as error:
             # The heartbeat frees the run. The error's own text may quote the run's data.
             where = "".join(traceback.format_tb(error.__traceback__))
-            log.error("%s while driving run %s:\n%s", type(error).__name__, run_id, where)
+            log.error(
+                "%s while driving run %s:\n%s", type(error).__name__, its_driver.run_id, where
+            )
         finally:
-            self._dismiss(run_id, its_driver)
+            self._dismiss(its_driver)
 
-    def _enlist(self, run_id: str, its_driver: Driver) -> None:
-        self.executing[run_id] = channel.executing_here[run_id] = its_driver
+    def _enlist(self, run_id: str, agent: str) -> Driver:
+        new = self.executing[run_id] = channel.executing_here[run_id] = Driver(self, run_id, agent)
+        with self._counting:
+            self._by_agent[agent] += 1
+        return new
 
-    def _dismiss(self, run_id: str, its_driver: Driver) -> None:
+    def _dismiss(self, its_driver: Driver) -> None:
         # The run may have been released and claimed again, by a new driver, already.
         for registry in (self.executing, channel.executing_here):
-            if registry.get(run_id) is its_driver:
-                registry.pop(run_id, None)
+            if registry.get(its_driver.run_id) is its_driver:
+                registry.pop(its_driver.run_id, None)
+        with self._counting:
+            self._by_agent[its_driver.agent] -= 1
+        self.acquit(its_driver)
+        if self._left_some:
+            self._left_some = False
+            self.wake_by(threads.now_ms())

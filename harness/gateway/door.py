@@ -8,6 +8,7 @@ from harness.dsl import plan
 from harness.dsl.expressions import Scope
 from harness.dsl.templates import ON_PIECE, Template
 from harness.gateway.messages import Message, Prompt
+from harness.guards import circuits
 from harness.journal.events import Entry, Kind
 from harness.journal.state import Call
 from harness.values import Json
@@ -54,7 +55,14 @@ def ask(
         return {} if call else {"input": said}, perform
 
     first = earlier[0] if earlier else address
-    terms = attempts.Terms(model.name, step.attempts, model.config.timeout, step.timeout, first)
+    terms = attempts.Terms(
+        model.name,
+        circuits.Key(f"model:{model.name}", model.endpoint),
+        step.attempts,
+        model.config.timeout,
+        step.timeout,
+        first,
+    )
     reply: Message = attempts.result_of(context, address, terms, prepare)
     return reply
 

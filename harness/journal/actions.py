@@ -24,7 +24,11 @@ CHANGE_LOG = (
     "file_deleted",
     "circuit_opened",
     "circuit_closed",
+    "tool_circuit_opened",
+    "tool_circuit_closed",
     "snapshot_taken",
+    "tick_missed",
+    "database_restored",
 )
 """The kinds that change what runs, or how. The rest are about single runs and accounts."""
 

@@ -15,6 +15,9 @@ class Kind(StrEnum):
     TURN_AWAITED = "turn_awaited"
     TURN_TAKEN = "turn_taken"
     APPROVAL_ASKED = "approval_asked"
+    APPROVAL_VOTED = "approval_voted"  # a yes that doesn't yet make the quorum
+    APPROVAL_REMINDED = "approval_reminded"
+    APPROVAL_ESCALATED = "approval_escalated"
     APPROVAL_DECIDED = "approval_decided"  # also when it expires or is withdrawn
     WRITE_HELD = "write_held"  # by the agent's open circuit
     CALL_STARTED = "call_started"
@@ -28,6 +31,7 @@ class Kind(StrEnum):
     STEP_FAILED = "step_failed"
     RUN_HALTED = "run_halted"  # no further step starts; what was begun is wound up
     RUN_ENDED = "run_ended"
+    RUN_RETRIED = "run_retried"
 
 
 class Entry(msgspec.Struct, gc=False):

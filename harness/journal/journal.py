@@ -4,7 +4,10 @@ import logging
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Self
+
+from django.db.models import Model
 
 from harness.errors import BizBuddyError, LostRun, Unavailable
 from harness.journal import events, reader, writer
@@ -43,7 +46,9 @@ class Journal:
         self.state = RunState(identity.trace_id)
         self.fence: Fence | None = None
         self.seq = 0
+        self.restored = False
         self.also: list[Callable[[], object]] = []
+        self._inserts: dict[type[Model], list[Model]] = {}
         self._head = head
         self._pending: list[Stored] = []
 
@@ -52,7 +57,7 @@ class Journal:
         identity = Identity(*(getattr(run, name) for name in Identity.__struct_fields__))
         journal = cls(identity, reader.cipher_of(run), bytes(run.head))
         journal.fence = Fence(run.owner, bytes(run.head), run.signals)
-        journal.seq = run.seq
+        journal.seq, journal.restored = run.seq, run.restored
         if [row.seq for row in rows] != list(range(1, run.seq + 1)):
             # A missing event could be the start of a payment, which would then be made again.
             raise BizBuddyError(f"The journal of run {run.id} is incomplete.")
@@ -76,6 +81,13 @@ class Journal:
         self._head = stored.hash
         self._pending.append(stored)
         self.state.apply(entry)
+
+    def insert(self, row: Model) -> None:
+        """Store another table's row with the next commit."""
+        if (table := type(row)) not in self._inserts:
+            rows = self._inserts[table] = []
+            self.also.append(partial(table._default_manager.bulk_create, rows, batch_size=500))
+        self._inserts[table].append(row)
 
     def commit(self, projection: Projection, *, announce: bool = False) -> None:
         """Raises Behind, LostRun or Duplicate if nothing was stored."""
@@ -101,7 +113,7 @@ class Journal:
                 time.sleep(pause)
                 pause = min(pause * 2, 1.0)
         self.fence = Fence(projection.owner, self._head, self.fence.signals if self.fence else 0)
-        self._pending, self.also = [], []
+        self._pending, self.also, self._inserts = [], [], {}
 
     def _explain_refusal(self, write: Write) -> None:
         """Returns only if the write is stored after all, and the reply to it was lost."""

@@ -1,5 +1,7 @@
 """A run's state: a fold over its events, and nothing else."""
 
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -31,6 +33,15 @@ class Call:
     in_doubt: bool = False
     interrupted_until: int = 0  # until then, a worker that was only frozen may still send it
     held: str = ""  # why an operator was asked
+    cleared: bool = False  # an operator has said to send it
+
+    def note_request(self, payload: Json) -> None:
+        if "input" in payload:
+            self.input, self.key, self.writes = (
+                payload["input"],
+                payload.get("key"),
+                "key" in payload,
+            )
 
 
 @dataclass(slots=True)
@@ -39,6 +50,8 @@ class Question:
     input: Json
     expires_at: int
     asked_at: int
+    reminded_at: int
+    escalated: bool = False
     status: str = "pending"
     by: str = ""
     comment: str = ""
@@ -64,6 +77,7 @@ class RunState:
         self.timers: dict[str, int] = {}
         self.results: dict[str, Result] = {}
         self.steps: dict[str, Json] = {}  # what expressions read as `steps`
+        self.repeats: Counter[str] = Counter()  # writes that were undone, and so need a new key
         self.turn = ""  # awaited, or taken
         self.halt: dict[str, Json] | None = None
         self.end: dict[str, Json] | None = None
@@ -110,9 +124,19 @@ class RunState:
 
     def approval_asked(self, e: Entry, payload: Json) -> None:
         self.questions[e.address] = Question(
-            payload["id"], payload["input"], payload["expires_at"], e.at
+            payload["id"], payload["input"], payload["expires_at"], e.at, e.at
         )
         self._pause(e.at)
+
+    def approval_voted(self, e: Entry, _: Json) -> None:
+        pass  # only the vote that makes the quorum moves the run
+
+    def approval_reminded(self, e: Entry, _: Json) -> None:
+        self.questions[e.address].reminded_at = e.at
+
+    def approval_escalated(self, e: Entry, _: Json) -> None:
+        self.questions[e.address].escalated = True
+        self.approval_reminded(e, _)
 
     def approval_decided(self, e: Entry, payload: Json) -> None:
         question = self.questions[e.address]
@@ -134,12 +158,7 @@ class RunState:
         call = self.calls.get(e.address)
         if call is None:
             call = self.calls[e.address] = Call(e.target)
-        if "input" in payload:
-            call.input, call.key, call.writes = (
-                payload["input"],
-                payload.get("key"),
-                "key" in payload,
-            )
+        call.note_request(payload)
         call.first_at = call.first_at or e.at
         call.attempts += 1
         call.open, call.deadline, call.error, call.retry_at = True, payload["deadline"], None, None
@@ -168,18 +187,21 @@ class RunState:
     def operator_asked(self, e: Entry, payload: Json) -> None:
         call = self.calls.setdefault(e.address, Call(e.target))
         call.held, call.error = payload["reason"], payload["error"]
+        call.note_request(payload)
         self._pause(e.at)
 
     def call_settled(self, e: Entry, payload: Json) -> None:
         call = self.calls[e.address]
         call.held, call.error, call.retry_at, call.in_doubt = "", None, None, False
-        call.failures = call.first_at = 0
+        call.failures, call.first_at, call.cleared = 0, 0, True
         self.unsettled.discard(e.address)
         self._resume(e.at)
         if payload["happened"]:
             self.call_succeeded(e, payload)
-        elif (question := self.questions.get(e.address)) and question.status != "approved":
-            del self.questions[e.address]  # trying again means asking again
+        else:  # trying again means asking again
+            self._forget_questions(
+                lambda a: f"{a}/".startswith(f"{e.address}/"), keep_approved=True
+            )
 
     def wait_started(self, e: Entry, payload: Json) -> None:
         self.timers[e.address] = payload["until"]
@@ -202,11 +224,16 @@ class RunState:
         self.results[e.address] = Result("skipped")
 
     def step_failed(self, e: Entry, payload: Json) -> None:
-        self._let_go(e.address, e.at)
+        for address in [a for a in self.held_writes if unit_of(a).address == e.address]:
+            self._let_go(address, e.at)
         self.results[e.address] = Result("failed", error=payload["error"])
 
     def run_halted(self, e: Entry, payload: Json) -> None:
         self.halt = payload
+        for call in self.calls.values():
+            if call.held and not call.in_doubt:  # a restored run's write, which now won't be made
+                call.held = ""
+                self._resume(e.at)
         for address in list(self.held_writes):
             self._let_go(address, e.at)
         if self.turn == "awaited":
@@ -215,3 +242,28 @@ class RunState:
 
     def run_ended(self, e: Entry, payload: Json) -> None:
         self.end, self.ended_at, self.latency_ms = payload, e.at, self.active_ms(e.at)
+
+    def run_retried(self, e: Entry, payload: Json) -> None:
+        units, approved = set(payload["forget"]), set(payload["keep_approvals"])
+
+        def forgotten(address: str) -> bool:
+            return unit_of(address).address in units
+
+        self.repeats.update(filter(forgotten, self.written))
+        self.written = [address for address in self.written if not forgotten(address)]
+        for table in (self.calls, self.timers, self.results, self.steps):
+            for address in list(filter(forgotten, table)):
+                del table[address]
+        self._forget_questions(
+            lambda address: unit_of(address).address in approved, keep_approved=True
+        )
+        self._forget_questions(lambda a: forgotten(a) and unit_of(a).address not in approved)
+        self.halt, self.end, self.turn = None, None, ""
+        self._paused_ms = e.at - self.started_at  # its clock starts again
+
+    def _forget_questions(
+        self, which: Callable[[str], bool], *, keep_approved: bool = False
+    ) -> None:
+        for address in list(filter(which, self.questions)):
+            if not (keep_approved and self.questions[address].status in ("approved", "pending")):
+                del self.questions[address]

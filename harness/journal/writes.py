@@ -23,6 +23,7 @@ class Identity(msgspec.Struct, gc=False):
     created_at: datetime
     idempotency: bytes | None = None
     request_digest: bytes | None = None
+    turn_value: bytes | None = None
 
 
 class Projection(msgspec.Struct, gc=False):

@@ -78,6 +78,7 @@ class Migration(migrations.Migration):
                 ("key", models.BinaryField()),
                 ("idempotency", models.BinaryField(null=True)),
                 ("request_digest", models.BinaryField(null=True)),
+                ("turn_value", models.BinaryField(null=True)),
                 ("created_at", models.DateTimeField()),
                 ("owner", models.CharField(blank=True, max_length=32)),
                 ("seq", models.IntegerField()),
@@ -86,6 +87,7 @@ class Migration(migrations.Migration):
                 ("wake_at", models.DateTimeField(null=True)),
                 ("crashes", models.IntegerField(db_default=0)),
                 ("turn", models.BinaryField(null=True)),
+                ("restored", models.BooleanField(db_default=False)),
                 ("has_turn", models.BooleanField(db_default=False)),
                 (
                     "status",
@@ -115,6 +117,7 @@ class Migration(migrations.Migration):
                             ("write_in_doubt", "Write In Doubt"),
                             ("compensation_failed", "Compensation Failed"),
                             ("parked", "Parked"),
+                            ("restored", "Restored"),
                         ],
                         max_length=24,
                     ),
@@ -158,6 +161,24 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Tool",
+            fields=[
+                ("name", models.CharField(max_length=64, primary_key=True, serialize=False)),
+                ("description", models.TextField(blank=True)),
+                ("category", models.TextField(blank=True)),
+                ("owner", models.TextField(blank=True)),
+                ("kind", models.CharField(max_length=20)),
+                ("sensitivity", models.CharField(max_length=8)),
+                ("auth_level", models.CharField(max_length=24)),
+                ("files", models.JSONField()),
+                ("in_git", models.BooleanField(default=True)),
+                ("commit", models.CharField(max_length=64)),
+                ("commit_url", models.TextField(blank=True)),
+                ("subject", models.TextField()),
+                ("author", models.TextField()),
+            ],
+        ),
+        migrations.CreateModel(
             name="Worker",
             fields=[
                 ("id", models.CharField(max_length=32, primary_key=True, serialize=False)),
@@ -167,6 +188,52 @@ class Migration(migrations.Migration):
                 ("seen_at", models.DateTimeField()),
                 ("executing", models.IntegerField(default=0)),
             ],
+        ),
+        migrations.CreateModel(
+            name="CallCount",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("target", models.CharField(max_length=200)),
+                ("endpoint", models.CharField(max_length=16)),
+                ("slot", models.BigIntegerField()),
+                ("calls", models.IntegerField()),
+                ("outages", models.IntegerField()),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("target", "endpoint", "slot"), name="call_count_once"
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="CallTime",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("target", models.CharField(max_length=200)),
+                ("hour", models.IntegerField()),
+                ("milliseconds", models.IntegerField()),
+                ("calls", models.IntegerField()),
+                ("errors", models.IntegerField()),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("target", "hour", "milliseconds"), name="call_time_once"
+                    )
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Change",
@@ -224,6 +291,8 @@ class Migration(migrations.Migration):
                 ("guard", models.BooleanField(default=True)),
                 ("retired", models.BooleanField(default=False)),
                 ("in_git", models.BooleanField(default=True)),
+                ("schedule", models.CharField(blank=True, max_length=300)),
+                ("next_tick", models.DateTimeField(null=True)),
                 ("sla_ms", models.BigIntegerField(default=0)),
                 ("serving_since", models.DateTimeField(null=True)),
                 ("counted_at", models.DateTimeField(null=True)),
@@ -238,6 +307,29 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+        ),
+        migrations.CreateModel(
+            name="Circuit",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("target", models.CharField(max_length=200)),
+                ("endpoint", models.CharField(blank=True, max_length=16)),
+                ("open", models.BooleanField(db_index=True)),
+                ("since", models.DateTimeField()),
+                ("probe_at", models.DateTimeField(null=True)),
+                ("by", models.CharField(max_length=150)),
+                ("reason", models.TextField()),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(fields=("target", "endpoint"), name="circuit_once")
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Rollup",
@@ -375,6 +467,26 @@ class Migration(migrations.Migration):
                 ],
             },
         ),
+        migrations.CreateModel(
+            name="Use",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("tool", models.CharField(db_index=True, max_length=64)),
+                (
+                    "version",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="uses",
+                        to="harness.version",
+                    ),
+                ),
+            ],
+        ),
         migrations.AddField(
             model_name="run",
             name="version",
@@ -404,6 +516,8 @@ class Migration(migrations.Migration):
                 ("agent", models.CharField(max_length=64)),
                 ("tool", models.CharField(blank=True, max_length=64)),
                 ("groups", models.TextField()),
+                ("quorum", models.SmallIntegerField(default=1)),
+                ("voters", models.TextField(default="|")),
                 ("principal", models.CharField(max_length=150)),
                 ("requested_by", models.CharField(blank=True, max_length=254)),
                 ("summary", models.BinaryField()),
@@ -486,6 +600,57 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Letter",
+            fields=[
+                (
+                    "id",
+                    harness.models.ids.IdField(
+                        default=harness.models.ids.new_id, primary_key=True, serialize=False
+                    ),
+                ),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[
+                            ("asked", "Asked"),
+                            ("reminder", "Reminder"),
+                            ("escalated", "Escalated"),
+                            ("callback", "Callback"),
+                        ],
+                        max_length=12,
+                    ),
+                ),
+                ("about", models.CharField(blank=True, max_length=64)),
+                ("due_at", models.DateTimeField(null=True)),
+                ("attempts", models.IntegerField(default=0)),
+                ("reached", models.JSONField(default=list)),
+                ("error", models.TextField(blank=True)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="letters",
+                        to="harness.run",
+                    ),
+                ),
+            ],
+            options={
+                "indexes": [
+                    models.Index(
+                        models.F("due_at"),
+                        condition=models.Q(("due_at__isnull", False)),
+                        name="letter_due",
+                    ),
+                    models.Index(
+                        models.F("id"),
+                        condition=models.Q(("error", ""), _negated=True),
+                        name="letter_failing",
+                    ),
+                ],
+            },
+        ),
+        migrations.CreateModel(
             name="Event",
             fields=[
                 (
@@ -541,6 +706,7 @@ class Migration(migrations.Migration):
                 ("kind", models.CharField(max_length=24)),
                 ("address", models.TextField(blank=True)),
                 ("actor", models.TextField()),
+                ("voter", models.TextField(blank=True)),
                 ("payload", models.BinaryField()),
                 (
                     "run",
@@ -554,7 +720,9 @@ class Migration(migrations.Migration):
             ],
             options={
                 "constraints": [
-                    models.UniqueConstraint(fields=("run", "kind", "address"), name="signal_once")
+                    models.UniqueConstraint(
+                        fields=("run", "kind", "address", "voter"), name="signal_once"
+                    )
                 ],
             },
         ),
@@ -605,6 +773,15 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="run",
             index=models.Index(models.F("trace_id"), name="run_by_trace"),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
+                models.F("turn_value"),
+                models.F("id"),
+                condition=models.Q(("turn_value__isnull", False)),
+                name="run_by_turn",
+            ),
         ),
         migrations.AddIndex(
             model_name="run",

@@ -5,10 +5,13 @@ from harness.models.actions import Action
 from harness.models.agents import Agent, Change, Version
 from harness.models.approvals import Approval
 from harness.models.chores import Chore
+from harness.models.circuits import CallCount, CallTime, Circuit
 from harness.models.controls import Opening, Snapshot
 from harness.models.keys import Key
+from harness.models.letters import Letter
 from harness.models.runs import Event, Run, Signal
 from harness.models.stats import Ending, Rollup, Score, Staffed
+from harness.models.tools import Tool, Use
 from harness.models.workers import Worker
 
 __all__ = [
@@ -16,11 +19,15 @@ __all__ = [
     "Action",
     "Agent",
     "Approval",
+    "CallCount",
+    "CallTime",
     "Change",
     "Chore",
+    "Circuit",
     "Ending",
     "Event",
     "Key",
+    "Letter",
     "Opening",
     "Rollup",
     "Run",
@@ -29,6 +36,8 @@ __all__ = [
     "Snapshot",
     "Staffed",
     "Token",
+    "Tool",
+    "Use",
     "Version",
     "Worker",
 ]

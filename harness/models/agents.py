@@ -63,6 +63,8 @@ class Agent(models.Model):
     guard = models.BooleanField(default=True)
     retired = models.BooleanField(default=False)
     in_git = models.BooleanField(default=True)
+    schedule = models.CharField(max_length=300, blank=True)  # the times that next_tick follows
+    next_tick = models.DateTimeField(null=True)
     sla_ms = models.BigIntegerField(default=0)
     serving_since = models.DateTimeField(null=True)
     counted_at = models.DateTimeField(null=True)  # when its rollups or its circuit last changed

@@ -24,6 +24,8 @@ class Approval(models.Model):
     version = models.ForeignKey(Version, models.PROTECT, db_index=False, db_constraint=False)
     tool = models.CharField(max_length=64, blank=True)
     groups = models.TextField()  # |finance|legal|, so that either database can filter on it
+    quorum = models.SmallIntegerField(default=1)
+    voters = models.TextField(default="|")  # |fiona|, who has approved it so far
     principal = models.CharField(max_length=150)
     requested_by = models.CharField(max_length=254, blank=True)
     summary = models.BinaryField()  # title, facts and input: masked, then encrypted
@@ -41,3 +43,7 @@ class Approval(models.Model):
             models.Index("agent", "decided_at", name="approval_by_agent"),
             models.Index("groups", "tenant", name="approval_open", condition=Q(status="pending")),
         ]
+
+    @property
+    def approved_so_far(self) -> list[str]:
+        return self.voters.split("|")[1:-1]

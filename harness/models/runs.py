@@ -29,9 +29,10 @@ class Reason(models.TextChoices):
     WRITE_IN_DOUBT = "write_in_doubt"
     COMPENSATION_FAILED = "compensation_failed"
     PARKED = "parked"
+    RESTORED = "restored"
 
 
-NEEDS_OPERATOR = ("write_in_doubt", "compensation_failed", "parked")
+NEEDS_OPERATOR = ("write_in_doubt", "compensation_failed", "parked", "restored")
 
 
 class Mode(models.TextChoices):
@@ -55,6 +56,7 @@ class Run(models.Model):
     key = models.BinaryField()  # the run's own key, wrapped
     idempotency = models.BinaryField(null=True)
     request_digest = models.BinaryField(null=True)
+    turn_value = models.BinaryField(null=True)  # the digest of its one_at_a_time value
     created_at = models.DateTimeField()
 
     owner = models.CharField(max_length=32, blank=True)
@@ -63,7 +65,8 @@ class Run(models.Model):
     signals = models.IntegerField(db_default=0)  # counts them, so an owner can't miss one
     wake_at = models.DateTimeField(null=True)
     crashes = models.IntegerField(db_default=0)  # since it last finished a step
-    turn = models.BinaryField(null=True)  # the digest of its one_at_a_time value, until it is done
+    turn = models.BinaryField(null=True)  # turn_value, until the run is done
+    restored = models.BooleanField(db_default=False)  # from a backup: it asks before each write
     has_turn = models.BooleanField(db_default=False)
 
     status = models.CharField(max_length=12, choices=Status)
@@ -84,6 +87,9 @@ class Run(models.Model):
             models.Index("reason", "id", name="run_by_reason", condition=~Q(reason="")),
             models.Index("agent", "id", name="run_broken", condition=Q(broken=True)),
             models.Index("trace_id", name="run_by_trace"),
+            models.Index(
+                "turn_value", "id", name="run_by_turn", condition=Q(turn_value__isnull=False)
+            ),
             models.Index("owner", name="run_owned", condition=~Q(owner="")),
             models.Index("wake_at", name="run_due", condition=Q(wake_at__isnull=False)),
             models.Index("turn", "id", name="run_in_line", condition=Q(turn__isnull=False)),
@@ -125,9 +131,10 @@ class Signal(models.Model):
     kind = models.CharField(max_length=24)
     address = models.TextField(blank=True)
     actor = models.TextField()
+    voter = models.TextField(blank=True)  # several may vote, but only one may settle or cancel
     payload = models.BinaryField()
 
     class Meta:
         constraints = [
-            models.UniqueConstraint(fields=["run", "kind", "address"], name="signal_once")
+            models.UniqueConstraint(fields=["run", "kind", "address", "voter"], name="signal_once")
         ]

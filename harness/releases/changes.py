@@ -58,6 +58,7 @@ def log(
     found = Action.objects.filter(in_change_log=True, **{k: v for k, v in wanted.items() if v})
     if viewer.tenant:
         found = found.filter(tenant__in=["", viewer.tenant])
+        found = found.exclude(kind="snapshot_taken", tenant="")  # it counts every tenant's runs
     if person:
         wrote = Q(change__author__iexact=person) | Q(change__author_email=person.lower())
         found = found.filter(Q(actor__iexact=person) | Q(change__approver__iexact=person) | wrote)

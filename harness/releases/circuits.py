@@ -8,7 +8,8 @@ from django.utils.translation import gettext as _
 
 from harness.access.principals import May, Principal
 from harness.dsl import durations
-from harness.errors import Invalid
+from harness.engine import doorbell
+from harness.errors import Conflict, Invalid
 from harness.journal import actions
 from harness.models import Agent, Opening, Run
 from harness.models.runs import Reason
@@ -32,11 +33,14 @@ def open_circuit(
     except ValueError:
         raise Invalid(_("The expiry is a length of time, such as 30m or 2h."), "expires") from None
     with controls.editing(name, revision) as agent:
+        if agent.live is None:
+            raise Conflict(_("This agent is not released yet, so it has no circuit."))
         routing.openings().filter(agent=name).update(closes_at=now)  # this one takes its place
         Opening.objects.create(
             agent=name, opened_at=now, closes_at=closes_at, by=operator.name, reason=reason
         )
         actions.record("circuit_opened", operator.name, agent=name, reason=reason, until=closes_at)
+    _wake_held_runs(name)  # they may be sleeping towards a later expiry
     return agent
 
 
@@ -44,13 +48,22 @@ def close_circuit(
     operator: Principal, name: str, reason: str = "", *, revision: int | None = None
 ) -> Agent:
     operator.require_for_everyone(May.OPERATE)
+    if not routing.openings().filter(agent=name).exists():
+        return controls.find(name)
     with controls.editing(name, revision) as agent:
         if routing.openings().filter(agent=name).update(closes_at=timezone.now()):
             actions.record(
                 "circuit_closed", operator.name, agent=name, reason=controls.checked_reason(reason)
             )
-    held(name).filter(owner="").update(wake_at=timezone.now())
+    _wake_held_runs(name)
     return agent
+
+
+def _wake_held_runs(name: str) -> None:
+    asleep = held(name).filter(owner="")
+    asleep.update(wake_at=timezone.now())
+    for run_id in asleep.values_list("pk", flat=True):
+        doorbell.ring(run_id)
 
 
 def held(name: str) -> QuerySet[Run]:

@@ -10,6 +10,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from harness import cache
+from harness.engine import schedules
 from harness.errors import Conflict, Invalid, NotFound
 from harness.models import Action, Agent
 
@@ -45,6 +46,7 @@ def editing(name: str, revision: int | None) -> Iterator[Agent]:
                 % (last.actor if last else _("someone"))
             )
         yield agent
+        schedules.follow(agent)
         agent.save()
     cache.forget_all()
 

@@ -23,8 +23,11 @@ class Risk(NamedTuple):
 def of(base: Change | None, change: Change) -> list[Risk]:
     if change.version_id is None:
         return []
-    new = plans.compiled(change.version_id).plan
     old = plans.compiled(base.version_id).plan if base and base.version_id else None
+    return between(old, plans.compiled(change.version_id).plan)
+
+
+def between(old: Plan | None, new: Plan) -> list[Risk]:
     found = [*_tools(old, new), *_models(old, new)]
     if old:
         found += [*_steps(old, new), *_agent(old, new)]
@@ -44,7 +47,7 @@ def _tools(old: Plan | None, new: Plan) -> Iterator[Risk]:
             yield Risk(True, _("Now calls `%s`, which writes and can ask for approval.") % name)
         else:
             yield Risk(True, _("Now calls `%s`, which writes without approval.") % name)
-    for name in before.keys() - new.tools.keys():
+    for name in sorted(before.keys() - new.tools.keys()):
         yield Risk(False, _("No longer calls `%s`.") % name)
 
 
@@ -131,6 +134,20 @@ def _approval(
             True,
             _("`%(name)s` is now approved by %(new)s; it was %(old)s.") % {"name": name, **groups},
         )
+    if new.quorum < old.quorum:
+        yield Risk(
+            True,
+            _("`%(name)s` now needs %(new)d approvers; it needed %(old)d.")
+            % {"name": name, "old": old.quorum, "new": new.quorum},
+        )
+    if new.escalate and new.escalate != old.escalate:
+        yield Risk(
+            True,
+            _("`%(name)s` now escalates to %(new)s.")
+            % {"name": name, "new": _listed(new.escalate.to)},
+        )
+    if old.recheck and old.recheck != new.recheck:
+        yield Risk(True, _("`%s` no longer rechecks the same facts after approval.") % name)
     if (old.title, old.show, old.amount) != (new.title, new.show, new.amount):
         yield Risk(False, _("Approvers of `%s` are shown different words or facts.") % name)
 
@@ -195,6 +212,9 @@ def _agent(old: Plan, new: Plan) -> Iterator[Risk]:
                 _("`%(permission)s` is now granted to %(roles)s.")
                 % {"permission": permission, "roles": _listed(granted)},
             )
+    if b.schedule and a.schedule != b.schedule:
+        words = _("It now starts by itself at `%(cron)s`, as the account `%(name)s`.")
+        yield Risk(True, words % {"cron": b.schedule.cron, "name": b.schedule.as_})
     if a.one_at_a_time and a.one_at_a_time != b.one_at_a_time:
         yield Risk(
             True, _("Runs no longer take turns as they did, so two may act on one thing at once.")

@@ -70,20 +70,19 @@ def release(
         raise Conflict(_("This commit doesn't compile, so it can't be released."))
     plan = plans.compiled(change.version_id).plan
     with controls.editing(change.agent, revision) as agent:
-        change.refresh_from_db(fields=["status"])
+        change.refresh_from_db(fields=["status", "base"])
         if change.status not in RELEASABLE:
             raise Conflict(_("This change is not pending: it is %s.") % change.status)
         change.independent = check_approver(approver, change)
-        if agent.live and agent.percent < 100 and not agent.retired:
-            _withdraw(agent.live, Change.Status.SUPERSEDED)
-        change.base = None if agent.retired else agent.stable
+        if change != agent.live:
+            _make_way(agent, change)
         change.status, change.approver, change.released_at = (
             "released",
             approver.name,
             timezone.now(),
         )
         change.save()
-        if change.base is None:
+        if change.base is None or agent.retired:
             share, agent.serving_since = 100, change.released_at
         agent.live, agent.percent, agent.gray_since = change, share, change.released_at
         agent.retired, agent.description, agent.sla_ms = False, plan.config.description, plan.sla_ms
@@ -98,6 +97,22 @@ def release(
             independent=change.independent,
         )
     return change
+
+
+def _make_way(agent: Agent, change: Change) -> None:
+    """A change's base is what its diff was approved against, so it is set once and then kept."""
+    if change.released_at and change.base != agent.stable:
+        raise Conflict(
+            _(
+                "Another version has taken over since this one was released, so its diff is out "
+                "of date. Commit it again to propose it against what is serving now."
+            )
+        )
+    change.base = agent.stable
+    if agent.live and agent.percent < 100:
+        _set_status(agent.live, Change.Status.SUPERSEDED)
+    elif agent.live and agent.retired:
+        _set_status(agent.live, Change.Status.RELEASED)  # it is now the one to roll back to
 
 
 def set_gray(
@@ -166,7 +181,7 @@ def roll_back(
             restored.plan.config.description,
             withdrawn.base.released_at,
         )
-        _withdraw(withdrawn, Change.Status.ROLLED_BACK)
+        _set_status(withdrawn, Change.Status.ROLLED_BACK)
         flagged = _flag_approvals(withdrawn, True)
         _log(
             "rolled_back",
@@ -189,7 +204,7 @@ def retire(
         controls.require_serving(agent)
         assert agent.live
         agent.retired = True
-        _withdraw(agent.live, Change.Status.RETIRED)
+        _set_status(agent.live, Change.Status.RETIRED)
         Approval.objects.filter(agent=name, status="pending").update(flagged=True)
         _log("retired", operator.name, agent, agent.live, reason)
     return agent
@@ -205,7 +220,7 @@ def _with_an_older_version(agent: Agent) -> Change:
     return agent.live
 
 
-def _withdraw(change: Change, status: Change.Status) -> None:
+def _set_status(change: Change, status: Change.Status) -> None:
     Change.objects.filter(pk=change.pk).update(status=status)
 
 

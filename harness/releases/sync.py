@@ -9,12 +9,14 @@ from django.utils import timezone
 
 from harness import cache as controls
 from harness import conf, threads
+from harness.dsl import loader
 from harness.dsl.plan import Plan
 from harness.dsl.problems import Problem
 from harness.dsl.repository import compile_files
 from harness.errors import Invalid
 from harness.journal import actions
 from harness.models import Agent, Change, Chore
+from harness.releases import catalog
 from harness.releases.git import Branch, Commit
 from harness.versions import plans
 
@@ -52,6 +54,9 @@ def sync(branch: Branch, *, by: str) -> Synced:
     Agent.objects.filter(pk__in=repository.agents, in_git=False).update(in_git=True)
     for agent in Agent.objects.filter(in_git=True).exclude(pk__in=repository.agents):
         recorder.record_deleted(agent)
+    catalog.update(
+        repository, lambda: recorder.history(None), branch.tip_commit(), recorder.commit_url
+    )
     controls.forget_all()
     return recorder.synced
 
@@ -83,9 +88,7 @@ class _Recorder:
         about = {"description": plan.config.description}
         agent, _ = Agent.objects.get_or_create(name=plan.name, defaults=about)
         base = agent.stable
-        paths = {*plan.files, *(base.version.files if base and base.version else ())}
-        commits = _touching(paths, self.history(base.commit if base else None))
-        commits = commits or [self.branch.tip_commit()]
+        commits = self._commits_behind(plan, base)
         with transaction.atomic():
             # The write is a lock: a second sync waits here, then finds this one's change.
             Agent.objects.filter(pk=agent.pk).update(in_git=True)
@@ -112,6 +115,15 @@ class _Recorder:
         self.synced.new.append(change)
         self.synced.pending.append(change)
 
+    def _commits_behind(self, plan: Plan, base: Change | None) -> list[Commit]:
+        old = base.version.files if base and base.version else {}
+        commits = _touching({*plan.files, *old}, self.history(base.commit if base else None))
+        commits = commits or [self.branch.tip_commit()]
+        # A tool or model may have lain unused, and so unreviewed, since before the base.
+        if old and (paths := _newly_used(plan, old)):
+            commits += [c for c in _touching(paths, self.history(None)) if c not in commits]
+        return commits
+
     def _change(self, commits: list[Commit], status: Change.Status, **fields: object) -> Change:
         newest = commits[0]
         return Change.objects.create(
@@ -124,6 +136,16 @@ class _Recorder:
             commits=[commit.summary() for commit in commits],
             **fields,
         )
+
+
+def _newly_used(plan: Plan, old: dict[str, str]) -> set[str]:
+    """The files of the tools and models that the old version didn't use."""
+    paths = plan.files.keys() - old.keys()
+    for settings in (path for path in plan.files.keys() & old.keys() if "/" not in path):
+        known = loader.load(settings, old[settings].encode()).value.get("models", {})
+        if plan.models.keys() - known.keys():
+            paths.add(settings)
+    return paths
 
 
 def _touching(paths: set[str], history: list[Commit]) -> list[Commit]:

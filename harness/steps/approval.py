@@ -5,6 +5,7 @@ from harness.calls.context import Context
 from harness.dsl import plan
 from harness.dsl.expressions import Scope
 from harness.journal.state import Question
+from harness.tools import door
 from harness.values import Json
 
 
@@ -22,4 +23,4 @@ def ask(
     context: Context, address: str, step: plan.Step, question: plan.Question, scope: Scope
 ) -> Question | None:
     about = step.config.description or f"{context.plan.name}: {step.id}"
-    return questions.answer_to(context, address, question, scope, about=about)
+    return questions.answer_to(context, address, question, door.matter(context, step, about, scope))

@@ -8,9 +8,11 @@ from harness import values
 from harness.access import principals
 from harness.calls import attempts, questions
 from harness.calls.context import Context, Pending
+from harness.calls.questions import Matter
 from harness.dsl import plan
 from harness.dsl.expressions import Scope
 from harness.errors import ErrorType, Failure
+from harness.guards import circuits
 from harness.journal.events import Entry, Kind
 from harness.journal.state import Call
 from harness.models.runs import Mode, Reason
@@ -20,6 +22,10 @@ from harness.values import Json, Mark
 from harness.versions import routing
 
 HELD_LOOKS_AGAIN_MS = 30_000
+_RESTORED = {
+    "type": ErrorType.INTERNAL.value,
+    "message": "the database was restored from a backup, and this may have been sent since",
+}
 
 
 @dataclass(slots=True)
@@ -38,24 +44,66 @@ def call_tool(context: Context, address: str, step: plan.Step, request: Request)
 
     def prepare(call: Call | None) -> tuple[dict[str, Json], attempts.Perform]:
         _check_permission(context, tool)
-        if call and call.attempts:
+        if call and (call.attempts or call.key):
             first, tool_input = {}, call.input
         else:
-            tool_input = _approved_input(context, address, request)
+            tool_input = _approved_input(context, address, step, request)
             first = marked("input", tool_input, request.marks)
             if tool.writes:
-                scope = context.tool_scope(tool_input)
-                first["key"] = tool.key.render(scope) if tool.key else secrets.token_hex(16)
+                first["key"] = _key(context, address, tool, tool_input)
         if tool.writes:
             _wait_for_circuit(context, address, tool)
+            if context.journal.restored and not (call and call.cleared):
+                attempts.ask_operator(
+                    context, address, tool.name, Reason.RESTORED, _RESTORED, **first
+                )
         effect = context.effects.tool
         return first, lambda attempt: _success(tool, effect(tool, tool_input, attempt))
 
     window = settings.idempotency_window if settings.idempotent else 0
+    circuit = circuits.Key(f"tool:{tool.name}", tool.endpoint)
     terms = attempts.Terms(
-        tool.name, step.attempts, settings.timeout, step.timeout, address, tool.writes, window
+        tool.name,
+        circuit,
+        step.attempts,
+        settings.timeout,
+        step.timeout,
+        address,
+        tool.writes,
+        window,
     )
     return attempts.result_of(context, address, terms, prepare)
+
+
+def _key(context: Context, address: str, tool: plan.Tool, tool_input: Json) -> str:
+    if tool.key is None:
+        return secrets.token_hex(16)
+    key: str = tool.key.render(context.tool_scope(tool_input))
+    # With its old key, a write that was undone would be taken for a repeat, and not made.
+    repeats = context.state.repeats[address]
+    return f"{key}-{context.identity.id[-8:]}-{repeats}" if repeats else key
+
+
+def matter(
+    context: Context, step: plan.Step, about: str, scope: Scope, before: plan.Tool | None = None
+) -> Matter:
+    """What a question is about, with the means to read its recheck through this same door."""
+
+    def read(address: str, recheck: plan.Recheck, is_approved: bool) -> tuple[Json, Sequence[Mark]]:
+        if is_approved and before and before.writes and address not in context.state.calls:
+            _wait_for_circuit(context, address, before)  # or the facts could be hours old
+        tool, wanted = context.plan.tools[recheck.config.tool], recheck.config.fields
+        facts = call_tool(
+            context,
+            address,
+            step,
+            Request(tool, lambda: recheck.input.render(scope), recheck.input.marks),
+        )
+        return {name: facts.get(name) for name in wanted} if wanted and isinstance(
+            facts, dict
+        ) else facts, tool.marks
+
+    return Matter(about, scope, read)
 
 
 def missing_permissions(
@@ -99,7 +147,7 @@ def _wait_for_circuit(context: Context, address: str, tool: plan.Tool) -> None:
         raise Pending(Reason.CIRCUIT.value, min(closes or look_again, look_again))
 
 
-def _approved_input(context: Context, address: str, request: Request) -> Json:
+def _approved_input(context: Context, address: str, step: plan.Step, request: Request) -> Json:
     """Once a person has been shown an input, that stored input is the only one that can run."""
     tool, asked, step_address = request.tool, context.state.questions, f"{address}/approval"
     if shown := asked.get(step_address) or asked.get(address):
@@ -108,19 +156,17 @@ def _approved_input(context: Context, address: str, request: Request) -> Json:
         tool_input = tool.input.with_defaults(request.make_input())
         if fault := tool.input.fault(tool_input):
             raise Failure(ErrorType.VALIDATION_ERROR, f"input of {tool.name}: {fault[1]}")
+    about = tool.config.description or tool.name
     for where, question in ((step_address, request.question), (address, tool.question)):
         if question:
             scope = request.scope if where == step_address else context.tool_scope(tool_input)
-            questions.answer_to(
-                context,
-                where,
-                question,
-                scope or {},
-                about=tool.config.description or tool.name,
-                tool=tool.name,
-                tool_input=tool_input,
-                marks=request.marks,
+            asked_about = matter(context, step, about, scope or {}, tool)
+            asked_about.tool, asked_about.input, asked_about.marks = (
+                tool.name,
+                tool_input,
+                request.marks,
             )
+            questions.answer_to(context, where, question, asked_about)
     return tool_input
 
 

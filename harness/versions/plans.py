@@ -6,7 +6,7 @@ from functools import lru_cache
 from harness.dsl.plan import Plan
 from harness.dsl.repository import compile_files
 from harness.errors import BizBuddyError
-from harness.models import Version, connections
+from harness.models import Use, Version, connections
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +41,10 @@ def freeze(plan: Plan, *, draft: bool = False) -> Version:
     if found := versions.filter(digest=plan.digest).first():
         return found
     name = f"draft-{plan.digest[:8]}" if draft else f"v{versions.count() + 1}"
-    return versions.get_or_create(
-        agent=plan.name,
-        digest=plan.digest,
-        draft=draft,
-        defaults={"label": name, "files": plan.files},
-    )[0]
+    frozen = {"label": name, "files": plan.files}
+    version, is_new = versions.get_or_create(
+        agent=plan.name, digest=plan.digest, draft=draft, defaults=frozen
+    )
+    if is_new:
+        Use.objects.bulk_create([Use(version=version, tool=tool) for tool in plan.tools])
+    return version

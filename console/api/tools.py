@@ -1,0 +1,89 @@
+from typing import Any, Literal
+
+from django.http import HttpResponse
+from ninja import Query, Router
+from pydantic import BaseModel
+
+from console.api.base import Body, Listing, Paging, Request, Words, answer, listing, responses
+from harness.audit import listing as lists
+from harness.models import Tool
+from harness.releases import catalog
+from harness.values import Json
+
+router = Router(tags=["Tools"])
+
+
+class ToolSummary(BaseModel):
+    name: str
+    description: str
+    kind: str
+    category: str
+    owner: str
+    sensitivity: str
+    auth_level: str
+    commit: str
+    author: str
+    in_git: bool
+
+
+class ToolOut(ToolSummary):
+    input_schema: dict[str, Any]
+    output_schema: dict[str, Any]
+    agents: list[str]
+    calls: int
+    errors: int
+    p95_ms: int | None
+    circuit: dict[str, Any]
+
+
+class ToolFilter(Paging):
+    q: str | None = None
+    category: str | None = None
+    owner: str | None = None
+    sensitivity: Literal["PUBLIC", "PII", "PCI"] | None = None
+    auth_level: Literal["READ_ONLY", "WRITE", "WRITE_WITH_APPROVAL"] | None = None
+
+
+class ToolCircuit(Body):
+    open: bool
+    reason: Words = ""
+
+
+@router.get("/tools", response=responses(Listing[ToolSummary]))
+def list_tools(request: Request, query: Query[ToolFilter]) -> HttpResponse:
+    found = catalog.search(request.auth, **query.model_dump(exclude=set(Paging.model_fields)))
+    page = lists.page(found, query.cursor, query.limit, oldest_first=True)
+    return listing(map(_summary, page.rows), page.next, query, ToolSummary)
+
+
+@router.get("/tools/{name}", response=responses(ToolOut))
+def get_tool(request: Request, name: str) -> HttpResponse:
+    """Its figures are for the last 24 hours."""
+    tool = catalog.find(request.auth, name)
+    compiled, figures, circuit = (
+        catalog.compiled(tool),
+        catalog.figures(name),
+        catalog.open_circuits(name).first(),
+    )
+    why = {"by": circuit.by, "reason": circuit.reason, "since": circuit.since} if circuit else {}
+    details = {
+        "input_schema": compiled.input.json,
+        "output_schema": compiled.output.json,
+        "agents": catalog.users(name),
+        "calls": figures.calls,
+        "errors": figures.errors,
+        "p95_ms": figures.p95,
+        "circuit": {"open": circuit is not None, **why},
+    }
+    return answer(_summary(tool) | details)
+
+
+@router.put("/tools/{name}/circuit", response=responses(ToolOut))
+def set_tool_circuit(request: Request, name: str, body: ToolCircuit) -> HttpResponse:
+    """Opening it needs a reason. It then stays open until it is closed here."""
+    catalog.set_circuit(request.auth, name, body.open, body.reason)
+    return get_tool(request, name)
+
+
+def _summary(tool: Tool) -> dict[str, Json]:
+    return {name: getattr(tool, name) for name in ToolSummary.model_fields}

@@ -1,0 +1,10 @@
+from django.http import HttpResponse
+from django.shortcuts import render
+
+from console.pages.base import Request, page
+from harness.insights.workers import staffing
+
+
+@page
+def workers(request: Request) -> HttpResponse:
+    return render(request, "workers.html", {"staffing": staffing(request.principal)})

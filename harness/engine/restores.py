@@ -1,0 +1,96 @@
+"""Notice that the database has gone back in time.
+
+Its runs may have made writes that it no longer knows of, so each of their writes is put to an
+operator. Two signs give a restore away: the database is a copy, or its pulse is older than the
+last one that this machine saw.
+"""
+
+import logging
+import os
+import sqlite3
+from contextlib import closing, suppress
+from datetime import datetime
+from pathlib import Path
+
+from django.db import connection, transaction
+from django.db.models import F, Q
+from django.db.models.functions import Greatest
+from django.utils import timezone
+
+from harness import conf
+from harness.journal import actions
+from harness.models import Agent, Chore, Key, Run, connections
+from harness.models.runs import UNFINISHED
+from harness.net.keys import keyring
+
+PULSE = "note:pulse"
+
+log = logging.getLogger(__name__)
+
+
+def check() -> None:
+    """At start-up, before any run is accepted or claimed."""
+    remembered, now, copy = _remembered(), timezone.now(), _which_copy()
+    pulse, _ = Chore.objects.get_or_create(
+        name=PULSE, defaults={"due_at": now, "notes": {"copy": copy}}
+    )
+    if pulse.notes["copy"] != copy or (remembered and remembered > pulse.due_at):
+        hold_writes("system:restore")
+    beat()
+
+
+def beat() -> None:
+    """The database first, so that the file is never ahead of it."""
+    now = timezone.now()
+    if Chore.objects.filter(name=PULSE).update(due_at=Greatest("due_at", now)):
+        with suppress(OSError):  # a read-only home leaves the other sign
+            draft = _file().with_suffix(f".{os.getpid()}")
+            draft.write_text(now.isoformat())
+            draft.replace(_file())
+
+
+def hold_writes(by: str) -> int:
+    with transaction.atomic():
+        known = {
+            "due_at": max(timezone.now(), _remembered() or timezone.now()),
+            "notes": {"copy": _which_copy()},
+        }
+        Chore.objects.update_or_create(name=PULSE, defaults=known)
+        moving = Q(status__in=UNFINISHED) | Q(wake_at__isnull=False) | ~Q(owner="") | ~Q(reason="")
+        held = Run.objects.filter(moving).update(restored=True, signals=F("signals") + 1)
+        # The ticks since the backup have had their runs, though nothing here says so.
+        Agent.objects.filter(next_tick__lt=timezone.now()).update(next_tick=None)
+        actions.record("database_restored", by, runs=held)
+    log.warning(
+        "The database was restored from a backup. %d unfinished runs ask before each write.", held
+    )
+    return held
+
+
+def back_up_embedded(file: Path) -> None:
+    """The copy is stamped as one, so it is recognised wherever and however it is put back."""
+    with connection.cursor() as cursor:
+        cursor.execute("VACUUM INTO %s", [str(file)])
+    with closing(sqlite3.connect(file)) as copy, copy:
+        stamp = f"UPDATE {Chore._meta.db_table} SET notes = ? WHERE name = ?"  # noqa: S608
+        copy.execute(stamp, ['{"copy": "backup"}', PULSE])
+
+
+def _file() -> Path:
+    # One home may serve several databases in turn.
+    return conf.current().home / f"pulse-{keyring().digest('pulse', b'').hex()[:12]}"
+
+
+def _remembered() -> datetime | None:
+    with suppress(OSError, ValueError):
+        return datetime.fromisoformat(_file().read_text())
+    return None
+
+
+def _which_copy() -> str:
+    """Something that a restart keeps and a dump or a copied file doesn't."""
+    if not connections.is_postgresql():
+        return str(Path(connection.settings_dict["NAME"]).stat().st_ino)
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT tableoid, xmin FROM {Key._meta.db_table} WHERE name = 'digests'")  # noqa: S608
+        return str(cursor.fetchone())

@@ -1,0 +1,1 @@
+"""What stands between a run and a call: circuits and limits, shared by all processes."""

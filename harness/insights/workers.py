@@ -1,0 +1,33 @@
+"""The workers, the queue in front of them, and the letters that aren't getting out."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db.models import Exists, OuterRef
+from django.utils import timezone
+
+from harness.access.principals import May, Principal
+from harness.engine import capacity
+from harness.engine.sweeper import live_workers
+from harness.models import Letter, Run, Worker
+
+
+@dataclass
+class Staffing:
+    workers: list[Worker]
+    queued: list[tuple[str, int]]  # the agents with the longest queues
+    overdue_since: datetime | None  # when the run that has been ready longest became so
+    undelivered: list[Letter]
+
+
+def staffing(viewer: Principal) -> Staffing:
+    viewer.require_for_everyone(May.READ)
+    workers = Worker.objects.annotate(alive=Exists(live_workers().filter(pk=OuterRef("pk"))))
+    due = Run.objects.filter(owner="", wake_at__lte=timezone.now()).order_by("wake_at")
+    failing = Letter.objects.exclude(error="")
+    return Staffing(
+        list(workers.order_by("host", "pid")),
+        capacity.queued.again(None, older_than=0).most_common(10),
+        due.values_list("wake_at", flat=True).first(),
+        list(failing.order_by("-pk")[:20]),
+    )

@@ -1,0 +1,90 @@
+"""Tell approvers by email. The link only opens the page: a mail scanner can't decide anything."""
+
+import smtplib
+from collections.abc import Iterator
+
+from django.core.mail import EmailMessage, get_connection
+
+from harness import conf, values
+from harness.access.principals import Principal
+from harness.audit import summaries
+from harness.engine import approvals
+from harness.errors import ErrorType, Failure
+from harness.models import Account, Approval, Letter, connections
+
+_SUBJECTS = {
+    "asked": "Approval needed",
+    "reminder": "Reminder, approval needed",
+    "escalated": "Escalated, approval needed",
+}
+
+
+def send(letter: Letter) -> None:
+    approval = (
+        Approval.objects.select_related("run").filter(pk=letter.about, status="pending").first()
+    )
+    if approval is None:
+        return  # decided in the meantime
+    summary, everyone = summaries.of(approval), set(_approvers(approval))
+    if not everyone:
+        raise Failure(
+            ErrorType.CLIENT_ERROR,
+            f"nobody in {', '.join(summary.approvers)} who may decide it has an email",
+        )
+    connections.give_back()
+    subject = " ".join(f"{_SUBJECTS[letter.kind]}: {summary.title}".split())[:200]
+    headers, refused = {"Auto-Submitted": "auto-generated"}, []
+    try:
+        with get_connection() as server:
+            for name, address in sorted(everyone):
+                if name not in letter.reached:
+                    try:
+                        EmailMessage(
+                            subject,
+                            _body(summary),
+                            to=[address],
+                            headers=headers,
+                            connection=server,
+                        ).send()
+                        letter.reached.append(name)
+                    except smtplib.SMTPRecipientsRefused:
+                        refused.append(name)
+    except OSError as error:
+        raise Failure(ErrorType.NETWORK, f"the mail server failed: {error}") from None
+    if refused:
+        raise Failure(
+            ErrorType.CLIENT_ERROR, f"the mail server refused the address of {', '.join(refused)}"
+        )
+
+
+def _approvers(approval: Approval) -> Iterator[tuple[str, str]]:
+    accounts = Account.objects.filter(
+        tenant__in=["", approval.tenant], user__is_active=True
+    ).exclude(user__email="")
+    groups = set(approval.groups.split("|"))
+    for account in accounts.select_related("user"):
+        person = Principal(
+            account.user.get_username(),
+            frozenset(account.roles),
+            account.tenant,
+            account.user.email,
+        )
+        if person.groups & groups and not approvals.why_not_decidable(person, approval):
+            yield person.name, person.email
+
+
+def _body(summary: summaries.Summary) -> str:
+    approval, site = summary.approval, conf.current().public_url
+    # A customer's text stays on its own line, where it can't pass for ours.
+    lines = [summary.title, "", *(f"{caption}: {value}" for caption, value in summary.shown)]
+    lines += [f"{approval.tool} {values.one_line(summary.input)}"] if approval.tool else []
+    return "\n".join(
+        [
+            *(" ".join(line.replace("\0", " ").split())[:900] for line in lines),
+            "",
+            f"Asked by {approval.requested_by or approval.principal}, through {approval.agent}.",
+            f"If nobody decides by {approval.expires_at:%Y-%m-%d %H:%M} UTC, it counts as rejected.",
+            "",
+            f"Review and decide: {site}/approvals/{approval.pk}/",
+        ]
+    )

@@ -1,0 +1,125 @@
+"""The catalog of tools: what each is, who uses it, how it fares, and its circuit."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+from django.db.models import Q, QuerySet, Sum
+from django.utils.translation import gettext as _
+
+from harness.access.principals import May, Principal
+from harness.dsl import plan
+from harness.dsl.repository import Repository, compile_files
+from harness.errors import NotFound
+from harness.guards import circuits
+from harness.models import Agent, CallTime, Circuit, Tool
+from harness.releases import controls
+from harness.releases.git import Commit
+from harness.stats.tally import Tally
+
+_LISTED = ("description", "category", "owner", "sensitivity", "auth_level")
+_STORED = (*_LISTED, "kind", "files", "in_git", "commit", "commit_url", "subject", "author")
+
+
+def update(
+    repository: Repository, history: Callable[[], list[Commit]], tip: Commit, commit_url: str
+) -> None:
+    stored = dict(Tool.objects.filter(in_git=True).values_list("name", "files"))
+    edited = [
+        tool
+        for name, tool in repository.tools.items()
+        if stored.get(name) != repository.files_of(tool)
+    ]
+    last = {
+        path: commit for commit in reversed(history() if edited else []) for path in commit.touched
+    }
+    rows = [
+        Tool(
+            name=tool.name,
+            kind=tool.kind,
+            files=repository.files_of(tool),
+            commit=(commit := last.get(tool.file, tip)).hash,
+            commit_url=commit_url,
+            subject=commit.subject,
+            author=commit.author,
+            **{name: getattr(tool.config, name) for name in _LISTED},
+        )
+        for tool in edited
+    ]
+    Tool.objects.bulk_create(
+        rows, 200, update_conflicts=True, update_fields=_STORED, unique_fields=["name"]
+    )
+    Tool.objects.filter(pk__in=stored.keys() - repository.tools.keys()).update(in_git=False)
+
+
+def search(viewer: Principal, q: str | None = None, **equal: str | None) -> QuerySet[Tool]:
+    viewer.require(May.READ)
+    found = Tool.objects.defer("files").filter(**{f"{k}__iexact": v for k, v in equal.items() if v})
+    for word in (q or "").split()[:8]:
+        found = found.filter(
+            Q(name__icontains=word)
+            | Q(description__icontains=word)
+            | Q(category__icontains=word)
+            | Q(owner__icontains=word)
+        )
+    return found
+
+
+def find(viewer: Principal, name: str) -> Tool:
+    if tool := search(viewer).defer(None).filter(name=name).first():
+        return tool
+    raise NotFound(_("There is no tool named '%s'.") % name)
+
+
+def compiled(tool: Tool) -> plan.Tool:
+    return _compile(tuple(tool.files.items())).tools[tool.name]
+
+
+@lru_cache(maxsize=256)
+def _compile(files: tuple[tuple[str, str], ...]) -> Repository:
+    return compile_files({name: text.encode() for name, text in files})
+
+
+def users(name: str) -> list[str]:
+    """The agents whose traffic reaches it."""
+    serving = Q(live__version__uses__tool=name) | Q(
+        percent__lt=100, live__base__version__uses__tool=name
+    )
+    return list(
+        Agent.objects.filter(serving, retired=False)
+        .order_by("name")
+        .values_list("name", flat=True)
+        .distinct()
+    )
+
+
+@dataclass
+class Figures:
+    calls: int
+    errors: int
+    p95: int | None
+
+
+def figures(name: str) -> Figures:
+    """Its attempts in the last 24 hours."""
+    rows = CallTime.objects.filter(target=f"tool:{name}", hour__gt=time.time() // 3600 - 24)
+    sums = list(rows.values_list("milliseconds").annotate(Sum("calls"), Sum("errors")))
+    times = Counter({milliseconds: calls for milliseconds, calls, _errors in sums})
+    return Figures(times.total(), sum(row[2] for row in sums), Tally(latencies=times).p95)
+
+
+def open_circuits(name: str) -> QuerySet[Circuit]:
+    return Circuit.objects.filter(target=f"tool:{name}", open=True).order_by("endpoint")
+
+
+def set_circuit(operator: Principal, name: str, to_open: bool, reason: str) -> None:
+    """Opened by hand, it stays open until it is closed by hand."""
+    operator.require_for_everyone(May.OPERATE)
+    find(operator, name)
+    reason = controls.checked_reason(reason, required=to_open)
+    for endpoint in (
+        [""] if to_open else list(open_circuits(name).values_list("endpoint", flat=True))
+    ):
+        circuits.switch(circuits.Key(f"tool:{name}", endpoint), to_open, operator.name, reason)
