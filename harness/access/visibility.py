@@ -1,5 +1,8 @@
 """The rows that a principal can see. Every read of a run or an approval starts here."""
 
+from functools import reduce
+from operator import or_
+
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from harness import conf
@@ -15,8 +18,9 @@ def _own_tenant(viewer: Principal) -> Q:
 def _addressed_to(viewer: Principal) -> Q:
     addressed = Q(pk__in=[])
     for group in viewer.groups:
-        # A pattern, because SQLite's LIKE would let "Finance" pass for "finance".
-        addressed |= Q(groups__regex=rf"\|{group.replace('.', '[.]')}\|")
+        # LIKE turns most rows away cheaply, but SQLite's would let "Finance" pass for "finance".
+        exactly = rf"\|{group.replace('.', '[.]')}\|"
+        addressed |= Q(groups__contains=f"|{group}|") & Q(groups__regex=exactly)
     return addressed
 
 
@@ -25,13 +29,20 @@ def _asked_by(viewer: Principal) -> Q:
     return Q(principal=viewer.name) | Q(requested_by__in=names)
 
 
-def runs(viewer: Principal) -> QuerySet[Run]:
-    """An approver sees the runs that asked them something, and so what came of their answer."""
+def runs_in_parts(viewer: Principal) -> list[QuerySet[Run]]:
+    """An approver sees the runs that asked them something, and so what came of their answer.
+
+    The parts may overlap. Each can follow an index, which the two joined by OR can't.
+    """
     found = Run.objects.filter(_own_tenant(viewer))
     if viewer.may(May.READ):
-        return found
+        return [found]
     asked = Approval.objects.filter(_addressed_to(viewer), run=OuterRef("pk"))
-    return found.filter(Q(principal=viewer.name) | Exists(asked))
+    return [found.filter(principal=viewer.name), found.filter(Exists(asked))]
+
+
+def runs(viewer: Principal) -> QuerySet[Run]:
+    return reduce(or_, runs_in_parts(viewer))
 
 
 def approvals(viewer: Principal) -> QuerySet[Approval]:

@@ -4,9 +4,11 @@ import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Generic, TypeVar
+from functools import reduce
+from operator import or_
+from typing import Any, Generic, TypeVar
 
-from django.db.models import Model, OuterRef, Q, QuerySet, Subquery
+from django.db.models import Exists, Model, OuterRef, Q, QuerySet, Subquery
 
 from harness.access import visibility
 from harness.access.principals import May, Principal
@@ -51,7 +53,21 @@ def every(rows: QuerySet[M]) -> Iterator[M]:
     yield from found.rows
 
 
-def runs(
+def runs(viewer: Principal, **wanted: Any) -> QuerySet[Run]:
+    return reduce(or_, _runs_in_parts(viewer, **wanted)).annotate(version_label=_LABEL)
+
+
+def page_of_runs(viewer: Principal, cursor: str | None, limit: int, **wanted: Any) -> Page[Run]:
+    """The same as a page of `runs`, merged from a page of each part so that no query has an OR."""
+    parts = _runs_in_parts(viewer, **wanted)
+    pages = [page(part.annotate(version_label=_LABEL), cursor, limit) for part in parts]
+    found: dict[str, Run] = {run.id: run for each in pages for run in each.rows}
+    rows = [found[run_id] for run_id in sorted(found, reverse=True)[:limit]]
+    more = len(found) > limit or any(each.next for each in pages)
+    return Page(rows, rows[-1].id if more else None)
+
+
+def _runs_in_parts(
     viewer: Principal,
     *,
     since: datetime | None = None,
@@ -61,25 +77,40 @@ def runs(
     slower_than: int | None = None,
     version: str | None = None,
     **equal: object,
-) -> QuerySet[Run]:
+) -> list[QuerySet[Run]]:
     """`only` picks the runs behind a deduction: errors, or those that fail the audit."""
-    found = visibility.runs(viewer).annotate(version_label=_LABEL)
-    found = found.filter(**{k: v for k, v in equal.items() if v not in (None, "")})
-    if equal.get("status") not in (None, "", "completed"):
-        found = found.exclude(status="completed")  # says again what the partial index covers
-    if only == "errors":
-        found = found.filter(Q(status="failed") | Q(status="completed", degraded=True))
-    elif only == "noncompliant":
-        approved = Change.objects.filter(independent=True).values("version")
-        found = found.filter(Q(broken=True) | ~Q(version__in=approved))
     bounds = {
         "pk__gte": since and ids.first_id_at(since),
         "pk__lt": until and ids.first_id_at(until),
         "ended_at__gte": ended_since,
         "latency_ms__gt": slower_than,
-        "version__label": version,
     }
-    return found.filter(**{name: bound for name, bound in bounds.items() if bound})
+    wanted = Q(**{k: v for k, v in (equal | bounds).items() if v not in (None, "")})
+    versions = Version.objects.filter(Q(agent=equal["agent"]) if equal.get("agent") else Q())
+    if equal.get("status") not in (None, "", "completed"):
+        wanted &= ~Q(status="completed")  # says again what the partial index covers
+    if version:
+        wanted &= _on_one_of(versions.filter(label=version))
+    if only == "errors":
+        wanted &= Q(status="failed") | Q(status="completed", degraded=True)
+    causes = (
+        [Q(broken=True), _on_one_of(_unapproved(versions))] if only == "noncompliant" else [Q()]
+    )
+    return [part.filter(wanted, c) for part in visibility.runs_in_parts(viewer) for c in causes]
+
+
+def _unapproved(versions: QuerySet[Version]) -> QuerySet[Version]:
+    """Of those that can have run. Most others were superseded before anyone released them."""
+    released = Change.objects.filter(version=OuterRef("pk"), released_at__isnull=False)
+    return versions.filter(
+        Q(draft=True) | Exists(released), ~Exists(released.filter(independent=True))
+    )
+
+
+def _on_one_of(versions: QuerySet[Version]) -> Q:
+    """By value and with their agents, which lets the database use the index of runs by agent."""
+    agents = dict(versions.values_list("pk", "agent"))
+    return Q(version__in=list(agents), agent__in=set(agents.values()))
 
 
 def needing_attention(viewer: Principal) -> QuerySet[Run]:
