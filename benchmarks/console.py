@@ -1,0 +1,110 @@
+"""Time every page and list call on a large PostgreSQL: `python -m benchmarks.console`.
+
+Exits 1 if a call's P95 is over the limit, or if it makes more queries than it does at a hundredth
+of the size. Times are those of a real `bizbuddy serve`, with its chores and live traffic.
+"""
+
+import argparse
+import logging
+import math
+import multiprocessing
+import os
+import re
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from benchmarks import console_calls, console_traffic
+from tests.support import servers, shop
+from tests.support.installation import Installation
+from tests.support.stub import Answer, Stub
+
+LIMIT_MS = 150
+WEEK = 7 * 24 * 3600
+
+
+def options():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--agents", type=int, default=500)
+    parser.add_argument("--runs", type=int, default=1_000_000)
+    parser.add_argument("--changes", type=int, default=10_000)
+    parser.add_argument("--samples", type=int, default=20, help="requests for each call")
+    parser.add_argument("--only", default="", help="a pattern for 'VIEWER PATH'")
+    return parser.parse_args()
+
+
+def install(stack, agents, runs, changes):
+    """A filled installation, and its calls. Django is set up once, so each size needs a process."""
+    postgres, redis = servers.Postgres(), servers.Redis()
+    for server in (postgres, redis):
+        stack.callback(server.remove)
+        server.start()
+    stub = shop.open_shop(stack.enter_context(closing(Stub())))
+    stub.on("/wires", Answer({}, 500))
+    site = Installation(
+        Path(stack.enter_context(tempfile.TemporaryDirectory())),
+        BIZBUDDY_DATABASE_URL=postgres.new_database(),
+        BIZBUDDY_BROKER_URL=redis.new_database(),
+        BIZBUDDY_VAR_SHOP=stub.url,
+        BIZBUDDY_LEASE="9",
+    )
+    stack.callback(site.close)
+    stack.callback(logging.disable)  # or this process would report that the database has stopped
+    os.environ.clear()
+    os.environ.update(site.env)
+
+    from console.boot import boot
+
+    boot(migrate=True)
+    from benchmarks import console_data
+
+    started = time.monotonic()
+    site.tokens, site.sessions = console_data.add_accounts()
+    names = console_data.fill(agents, runs, changes)
+    print(f"{len(names):,} agents, {runs:,} runs, {changes:,} changes", end=": ")
+    print(f"filled in {time.monotonic() - started:.0f} s", flush=True)
+    site.server = site.serve()
+    examples = console_traffic.make_real_runs(site, names)
+    console_data.score_everything()
+    return site, names, console_calls.every(site, names, examples)
+
+
+def measure(agents, runs, changes, samples, only):
+    """For each call: P50, P95, CPU and SQL time in ms, and the number of queries."""
+    with ExitStack() as stack:
+        site, names, calls = install(stack, agents, runs, changes)
+        calls = [call for call in calls if re.search(only, call.name)]
+        with console_traffic.flowing(site, names, runs / WEEK):
+            times = console_calls.time_all(site, calls, samples)
+        site.kill(site.server)
+        return {
+            call.name: (*percentiles(times[call.name]), *console_calls.cost(call)) for call in calls
+        }
+
+
+def percentiles(times):
+    return [sorted(times)[math.ceil(share * len(times)) - 1] for share in (0.5, 0.95)]
+
+
+def main():
+    given, spawn = options(), multiprocessing.get_context("spawn")
+    size = given.agents, given.runs, given.changes
+    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as apart:
+        small = apart.submit(measure, *(n // 100 for n in size), 1, given.only).result()
+        large = apart.submit(measure, *size, given.samples, given.only).result()
+    print("\n   P50    P95    CPU    SQL  queries  at 1%  (ms; CPU is Python's, for one request)")
+    slow = {name for name, figures in large.items() if figures[1] > LIMIT_MS}
+    growing = {name for name, figures in large.items() if figures[-1] > small[name][-1]}
+    for name, (*times, queries) in sorted(large.items(), key=lambda item: item[1][1]):
+        faults = " SLOW" * (name in slow) + " GROWS" * (name in growing)
+        columns = " ".join(f"{each:6.0f}" for each in times)
+        print(f"{columns} {queries:8} {small[name][-1]:6}  {name}{faults}")
+    print(f"\n{len(large)} calls: {len(slow)} over {LIMIT_MS} ms, {len(growing)} with more queries")
+    return bool(slow or growing)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
