@@ -1,0 +1,212 @@
+"""Every address of the site and of the API, tried by every kind of account."""
+
+import re
+from urllib.parse import urlencode
+
+from django.urls import URLResolver, get_resolver
+
+from console.api.base import api
+from harness.models import Action
+from tests.integration.pages.scenes import ask_refund, control, threshold, try_out
+
+# carl owns the run and fiona's group decides it. tina is an admin, and in that group, of another tenant.
+VISITORS = (None, "carl", "cody", "april", "fiona", "olivia", "audrey", "adam", "tina")
+
+# One letter for each visitor: Y let in, - forbidden, ? not found, S asked to sign in.
+PUBLIC = "YYYYYYYYY"
+SIGNED_IN = "SYYYYYYYY"
+READERS = "S----YYYY"
+OPERATORS = "S----Y-YY"
+CONTROLLERS = "S----Y-Y-"
+SEE_THE_RUN = "SY??YYYY?"
+SEE_THE_SNAPSHOT = "S----YYY?"
+OPERATE_THE_RUN = "S----Y-Y?"
+REVEAL = "S-??Y-YY?"
+DECIDE = "S-??Y---?"
+CANCEL = "SY??-Y-Y?"
+
+WHY = {"reason": "A test"}
+SHARE = {"percent": 20}
+APPROVE = {"decision": "approve"}
+OF_VERSION = {"agent": "refund", "version": "v9"}
+
+# In an order that leaves each act something to act on.
+PAGES = {
+    "GET /login/": PUBLIC,
+    "GET /health": PUBLIC,
+    "GET /": SIGNED_IN,
+    "GET /preferences/": SIGNED_IN,
+    "POST /preferences/save/": (SIGNED_IN, {"language": "en"}),
+    "GET /agents/{name}/": READERS,
+    "GET /snapshots/{snapshot_id}/": SEE_THE_SNAPSHOT,
+    "GET /snapshots/{snapshot_id}/download/": SEE_THE_SNAPSHOT,
+    "GET /runs/": SIGNED_IN,
+    "GET /runs/{run_id}/": SEE_THE_RUN,
+    "GET /runs/{run_id}/events/{seq}/": SEE_THE_RUN,
+    "GET /attention/": READERS,
+    "GET /approvals/": SIGNED_IN,
+    "GET /approvals/several/": SIGNED_IN,
+    "GET /approvals/{approval_id}/": SEE_THE_RUN,
+    "GET /changes/": READERS,
+    "GET /changes/export/": READERS,
+    "GET /changes/{change_id}/": READERS,
+    "GET /tools/": READERS,
+    "GET /tools/{name}/": READERS,
+    "GET /workers/": "S----YYY-",
+    "POST /runs/{run_id}/reveal/": (REVEAL, WHY),
+    "POST /approvals/{approval_id}/reveal/": (REVEAL, WHY),
+    # A refused form is shown again on its page, and those who can't see the page are told that.
+    "POST /runs/{run_id}/settle/": ("S-??-Y-Y?", {"happened": "no"}),
+    "POST /runs/{run_id}/retry/": "S-??-Y-Y?",
+    "POST /runs/retry/": OPERATORS,
+    "POST /approvals/{approval_id}/decide/": (DECIDE, APPROVE),
+    "POST /approvals/several/decide/": (SIGNED_IN, APPROVE),
+    "POST /runs/{run_id}/cancel/": CANCEL,
+    "POST /changes/sync/": CONTROLLERS,
+    "POST /changes/{change_id}/release/": (CONTROLLERS, SHARE),
+    "POST /agents/{name}/snapshots/": OPERATORS,
+    "POST /agents/{name}/cancel/": (OPERATORS, OF_VERSION),
+    "POST /agents/{name}/gray/": (CONTROLLERS, SHARE),
+    "POST /agents/{name}/promote/": CONTROLLERS,
+    "POST /agents/{name}/guard/": CONTROLLERS,
+    "POST /agents/{name}/circuit/open/": (CONTROLLERS, WHY),
+    "POST /agents/{name}/circuit/close/": CONTROLLERS,
+    "POST /agents/{name}/rollback/": CONTROLLERS,
+    "POST /agents/{name}/retire/": CONTROLLERS,
+    "POST /tools/{name}/circuit/": CONTROLLERS,
+    "POST /logout/": "SSSSSSSSS",
+}
+CALLS = {
+    "GET /openapi.json": PUBLIC,
+    "GET /callback-secret": SIGNED_IN,
+    "GET /agents": "SYY--YYYY",
+    "GET /agents/{name}": "SYY--YYYY",
+    "GET /agents/{name}/versions": READERS,
+    "GET /agents/{name}/snapshots": READERS,
+    "GET /snapshots/{snapshot_id}": SEE_THE_SNAPSHOT,
+    "GET /runs": SIGNED_IN,
+    "GET /runs/{run_id}": SEE_THE_RUN,
+    "GET /runs/{run_id}/events": SEE_THE_RUN,
+    "GET /attention": READERS,
+    "GET /approvals": SIGNED_IN,
+    "GET /approvals/{approval_id}": SEE_THE_RUN,
+    "GET /changes": READERS,
+    "GET /changes/log": READERS,
+    "GET /changes/{change_id}": READERS,
+    "GET /tools": READERS,
+    "GET /tools/{name}": READERS,
+    "GET /workers": "S----YYY-",
+    "POST /agents/{name}/invoke": ("SY-------", {"input": {"order_id": "small"}}),
+    "POST /runs/{run_id}/reveal": (REVEAL, WHY),
+    "POST /runs/{run_id}/settle": (OPERATE_THE_RUN, {"happened": False}),
+    "POST /runs/{run_id}/retry": OPERATE_THE_RUN,
+    "POST /runs/retry": (OPERATORS, {"run_ids": []}),
+    "POST /runs/cancel": (OPERATORS, OF_VERSION),
+    "POST /approvals/{approval_id}/decision": (DECIDE, APPROVE),
+    "POST /runs/{run_id}/cancel": CANCEL,
+    "POST /changes/webhook": "---------",
+    "POST /changes/sync": CONTROLLERS,
+    "POST /changes/{change_id}/release": (CONTROLLERS, SHARE),
+    "POST /agents/{name}/snapshots": OPERATORS,
+    "PUT /agents/{name}/gray": (CONTROLLERS, SHARE),
+    "PUT /agents/{name}/guard": (CONTROLLERS, {"on": True}),
+    "PUT /agents/{name}/circuit": (CONTROLLERS, {"open": True, **WHY}),
+    "POST /agents/{name}/rollback": CONTROLLERS,
+    "POST /agents/{name}/retire": CONTROLLERS,
+    "PUT /tools/{name}/circuit": (CONTROLLERS, {"open": False}),
+}
+# 409 comes after the permission is checked: the second operator finds the thing already done.
+LETTERS = {200: "Y", 202: "Y", 302: "Y", 409: "Y", 401: "S", 403: "-", 404: "?"}
+
+
+def routes(patterns, prefix="/"):
+    for each in patterns:
+        path = prefix + re.sub(r"<(?:\w+:)?(\w+)>", r"{\1}", str(each.pattern))
+        yield from routes(each.url_patterns, path) if isinstance(each, URLResolver) else [path]
+
+
+def test_the_tables_know_every_route():
+    known = {row.split()[1] for row in PAGES} | {f"/api/v1{row.split()[1]}" for row in CALLS}
+    not_found = {"/api/", "/api/v1/"}
+    assert set(routes(get_resolver().url_patterns)) - not_found == known
+    described = {
+        f"{method.upper()} {path.removeprefix('/api/v1')}"
+        for path, methods in api.get_openapi_schema()["paths"].items()
+        for method in methods
+    }
+    assert described == CALLS.keys() - {"GET /openapi.json"}
+
+
+def prepare(world):
+    """A function that fills in an address."""
+    world.release()
+    world.add("tina", ["admin", "finance"], "another")
+    for who in filter(None, VISITORS):
+        world.token(who)
+    run, approval = ask_refund(world)
+    try_out(world, threshold(200), 100)
+    names = {
+        "run_id": run["run_id"],
+        "approval_id": approval["id"],
+        "change_id": world.propose(threshold(300)).new[0].pk,
+        "snapshot_id": control(world, "refund", "snapshots")["id"],
+        "seq": 1,
+    }
+    return lambda path: path.format(name="get_order" if "/tools/" in path else "refund", **names)
+
+
+def walk(table, address, send):
+    found, expected = {}, {}
+    for row, rule in table.items():
+        expected[row], body = (rule, {}) if isinstance(rule, str) else rule
+        method, path = row.split()
+        found[row] = ""
+        for who in VISITORS:
+            acts = Action.objects.count()
+            status = send(who, method, address(path), body)
+            found[row] += (letter := LETTERS.get(status, f"({status})"))
+            if method == "GET" or letter != "Y":
+                assert Action.objects.count() == acts, (row, who)
+    assert found == expected
+
+
+def test_each_page_lets_in_exactly_those_whom_it_should(world, monkeypatch):
+    monkeypatch.setattr("console.pages.run.MOMENT", 0)
+    address = prepare(world)
+    browsers = {who: world.browser(who) for who in VISITORS}
+
+    def send(who, method, path, body):
+        form = "application/x-www-form-urlencoded"
+        response = browsers[who].generic(method, path, urlencode(body), form)
+        policy = response["Content-Security-Policy"]
+        assert "default-src 'none'" in policy and "unsafe" not in policy
+        return 401 if response.get("Location", "").startswith("/login/") else response.status_code
+
+    walk(PAGES, address, send)
+
+
+def test_each_call_lets_in_exactly_those_whom_it_should(world):
+    def send(who, method, path, body):
+        return world.call(who, method, path, body, wait=0).status_code
+
+    walk(CALLS, prepare(world), send)
+
+
+def test_no_act_is_done_by_a_get_or_by_a_form_from_another_site(world):
+    address, browser = prepare(world), world.browser("adam")
+    browser.handler.enforce_csrf_checks = True
+    for method, path in map(str.split, PAGES):
+        if method == "POST":
+            assert browser.get(address(path)).status_code == 405, path
+            assert "This form is too old" in browser.post(address(path)).text, path
+    assert browser.get("/api/v1/runs").status_code == 401
+
+
+def test_lists_hold_nothing_of_another_tenant_or_another_caller(world):
+    run_id = prepare(world)("{run_id}")
+    for who in ("tina", "cody", "april"):
+        browser = world.browser(who)
+        for path in ("/runs", "/approvals"):
+            assert world.get(who, path)["items"] == []
+        for path in ("/runs/", "/approvals/?show=pending", "/agents/refund/"):
+            assert not re.search(f"{run_id}|order A-1", browser.get(path).text)
