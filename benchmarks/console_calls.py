@@ -44,7 +44,6 @@ FOR_ANYONE = """
 /api/v1/runs?status=failed
 /api/v1/runs?principal=carl
 /api/v1/runs?trace_id={trace}
-/api/v1/runs?version=v1
 /api/v1/runs?agent={a}&version=v1
 /api/v1/runs?agent={a}&version={version}
 /api/v1/runs?start={day}&end={day}
@@ -98,6 +97,8 @@ FOR_OPERATORS = """
 /api/v1/changes/log?person=nobody
 /api/v1/changes/log?kind=released
 /api/v1/changes/log?start={day}&end={day}
+/tools/
+/api/v1/tools
 /health
 """
 FOR_CALLERS = """
@@ -105,7 +106,7 @@ FOR_CALLERS = """
 /api/v1/agents/{a}
 """
 PATHS = {
-    "operator": FOR_ANYONE + FOR_THOSE_INVOLVED + FOR_OPERATORS,
+    "operator": FOR_ANYONE + FOR_THOSE_INVOLVED + FOR_OPERATORS + "/workers/ /api/v1/workers",
     "tenant-operator": FOR_ANYONE + FOR_THOSE_INVOLVED + FOR_OPERATORS,
     "approver": FOR_ANYONE + FOR_THOSE_INVOLVED + "/approvals/several/?{several}",
     "rare-approver": FOR_ANYONE,

@@ -103,12 +103,13 @@ class AttentionOut(BaseModel):
 @router.get("/runs", response=responses(Listing[RunOut]))
 def list_runs(request: Request, query: Query[RunFilter]) -> HttpResponse:
     """Runs, newest first."""
-    found = lists.runs(
+    page = lists.page_of_runs(
         request.auth,
+        query.cursor,
+        query.limit,
         **query.bounds(),
         **query.model_dump(exclude={*Paging.model_fields, *Period.model_fields}),
     )
-    page = lists.page(found, query.cursor, query.limit)
     return listing(
         (o.present(request.auth.name) for o in outcomes.of(page.rows)), page.next, query, RunOut
     )

@@ -51,8 +51,8 @@ def runs(request: Request) -> HttpResponse:
         wanted = dict(search.cleaned_data)
         given = wanted.pop("id")
         wanted["pk" if "-" in given else "trace_id"] = given
-        found = listing.page(
-            listing.runs(request.principal, **wanted), request.GET.get("cursor"), PAGE_SIZE
+        found = listing.page_of_runs(
+            request.principal, request.GET.get("cursor"), PAGE_SIZE, **wanted
         )
     ticks = request.principal.may(May.OPERATE) and request.GET.get("status") == "failed"
     return render(request, "runs/list.html", {"search": search, "page": found, "ticks": ticks})

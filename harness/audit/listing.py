@@ -90,6 +90,8 @@ def _runs_in_parts(
     if equal.get("status") not in (None, "", "completed"):
         wanted &= ~Q(status="completed")  # says again what the partial index covers
     if version:
+        if not equal.get("agent"):
+            raise Invalid("Each agent numbers its own versions, so name the agent too.", "agent")
         wanted &= _on_one_of(versions.filter(label=version))
     if only == "errors":
         wanted &= Q(status="failed") | Q(status="completed", degraded=True)

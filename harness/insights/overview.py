@@ -1,7 +1,7 @@
 """Every agent at a glance, from stored scores that are brought up to date as they are read."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from statistics import mean
 from typing import Any
@@ -75,7 +75,7 @@ def _figures(assessed: Health) -> tuple[Any, ...]:
         tally.runs,
         tally.error_rate,
         tally.p95,
-        [asdict(each) for each in assessed.deductions],
+        [vars(each) for each in assessed.deductions],
     )
 
 
@@ -84,7 +84,7 @@ def cards(viewer: Principal, span: Window, names: Sequence[str] | None = None) -
     scores: Mapping[str, Sequence[Any]] = {}
     if viewer.may(May.READ):
         rollups.roll_up()
-        scores = _of_tenant(viewer.tenant, span) if viewer.tenant else _stored(span)
+        scores = _of_tenant(viewer.tenant, span, names) if viewer.tenant else _stored(span)
     agents = Agent.objects.all() if names is None else Agent.objects.filter(pk__in=names)
     rows = agents.values_list("name", "description", "live__version__label", "percent", "retired")
     return sorted(
@@ -92,11 +92,12 @@ def cards(viewer: Principal, span: Window, names: Sequence[str] | None = None) -
     )
 
 
-def _of_tenant(tenant: str, span: Window) -> Mapping[str, Sequence[Any]]:
-    return {
-        name: _figures(found)
-        for name, found in health.assess(list(_serving()), span, tenant).items()
-    }
+def _of_tenant(
+    tenant: str, span: Window, names: Sequence[str] | None
+) -> Mapping[str, Sequence[Any]]:
+    agents = _serving() if names is None else _serving().filter(pk__in=names)
+    assessed = health.assess(list(agents.only("sla_ms", "serving_since")), span, tenant)
+    return {name: _figures(found) for name, found in assessed.items()}
 
 
 def _stored(span: Window) -> Mapping[str, Sequence[Any]]:

@@ -728,7 +728,27 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="run",
-            index=models.Index(models.F("agent"), models.F("id"), name="run_by_agent"),
+            index=models.Index(
+                models.F("agent"),
+                models.F("id"),
+                models.F("version"),
+                models.F("ended_at"),
+                models.F("latency_ms"),
+                name="run_by_agent",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
+                models.F("agent"),
+                models.F("id"),
+                condition=models.Q(
+                    ("status", "failed"),
+                    models.Q(("degraded", True), ("status", "completed")),
+                    _connector="OR",
+                ),
+                name="run_in_error",
+            ),
         ),
         migrations.AddIndex(
             model_name="run",

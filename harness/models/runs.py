@@ -80,7 +80,14 @@ class Run(models.Model):
 
     class Meta:
         indexes = [
-            models.Index("agent", "id", name="run_by_agent"),
+            # The last three let a filter pass over an agent's runs without fetching their rows.
+            models.Index("agent", "id", "version", "ended_at", "latency_ms", name="run_by_agent"),
+            models.Index(
+                "agent",
+                "id",
+                name="run_in_error",
+                condition=Q(status="failed") | Q(status="completed", degraded=True),
+            ),
             models.Index("principal", "id", name="run_by_principal"),
             models.Index("tenant", "id", name="run_by_tenant", condition=~Q(tenant="")),
             models.Index("status", "id", name="run_by_status", condition=~Q(status="completed")),

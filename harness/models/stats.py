@@ -11,11 +11,11 @@ class Ending(models.Model):
 
 
 class Rollup(models.Model):
-    """The runs that ended in one minute or one hour."""
+    """The runs that ended in one minute, hour or day (in UTC)."""
 
     agent = models.CharField(max_length=64, blank=True)  # blank for all agents together
     scope = models.CharField(max_length=110, blank=True)  # blank, tenant:NAME or version:ID
-    minutes = models.SmallIntegerField()  # 1 or 60
+    minutes = models.SmallIntegerField()  # 1, 60 or 1440
     start = models.IntegerField()  # minutes since 1970
     succeeded = models.IntegerField()
     degraded = models.IntegerField()

@@ -1,1 +1,1 @@
-"""Counts of ended runs by the minute and the hour. Dashboards read these, never the journal."""
+"""Counts of ended runs by minute, hour and day. Dashboards read these, never the journal."""

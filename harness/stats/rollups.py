@@ -6,14 +6,15 @@ from datetime import datetime
 from typing import Any, TypeAlias
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from harness.models import Agent, Change, Chore, Ending, Rollup, Staffed
 from harness.stats.tally import COUNTS, Tally
 
 BATCH = 5000
-MINUTES_KEPT = 8 * 24 * 60
+HOUR, DAY = 60, 24 * 60
+MINUTES_KEPT = 8 * DAY
 ALL_AGENTS = ""
 
 _Key: TypeAlias = tuple[str, int, str, int]
@@ -77,8 +78,8 @@ def _tallies(runs: list[tuple[Any, ...]]) -> dict[_Key, Tally]:
     for (agent, version, tenant, minute), tally in finest.items():
         row = tuple(tally.row().values())
         for scope in {"", of_tenant(tenant), of_version(version)}:
-            found[scope, 1, agent, minute].add(row)
-            found[scope, 60, agent, minute - minute % 60].add(row)
+            for minutes in (1, HOUR, DAY):
+                found[scope, minutes, agent, minute - minute % minutes].add(row)
         for scope in {"", of_tenant(tenant)}:
             found[scope, 1, ALL_AGENTS, minute].add(row)
     return found
@@ -102,10 +103,16 @@ def _since(agents: Collection[str], scope: str, minutes: int, start: int) -> Que
 
 
 def totals(agents: Collection[str], scope: str, minutes: int, start: int) -> dict[str, Tally]:
-    found = {agent: Tally() for agent in agents}
-    for row in _since(agents, scope, minutes, start).values_list("agent", *_FIGURES):
-        found[row[0]].add(row[1:])
-    return found
+    """From `start` until now. Past the first midnight, a row for each day stands for its hours."""
+    midnight = start + -start % DAY
+    before = Q(minutes=minutes, start__gte=start, start__lt=midnight)
+    stored = Rollup.objects.filter(
+        before | Q(minutes=DAY, start__gte=midnight), scope=scope, agent__in=agents
+    )
+    rows: dict[str, list[tuple[Any, ...]]] = {agent: [] for agent in agents}
+    for row in stored.values_list("agent", *_FIGURES):
+        rows[row[0]].append(row[1:])
+    return {agent: Tally.of(its_rows) for agent, its_rows in rows.items()}
 
 
 def series(agent: str, scope: str, minutes: int, start: int, step: int, points: int) -> list[Tally]:

@@ -2,7 +2,9 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 
@@ -28,6 +30,17 @@ class Tally:
     unapproved: int = 0
     tokens: int = 0
     latencies: Counter[int] = field(default_factory=Counter)
+
+    @classmethod
+    def of(cls, rows: Sequence[tuple[Any, ...]]) -> "Tally":
+        """The sum of stored rows. By column, which is several times quicker than adding each."""
+        *counts, histograms = zip(*rows, strict=True) if rows else [()]
+        latencies: dict[int, int] = {}
+        for histogram in _histogram.decode_lines("\n".join(histograms)):
+            for edge, count in histogram.items():
+                latencies[edge] = latencies.get(edge, 0) + count
+        sums = dict(zip(COUNTS, map(sum, counts), strict=False))
+        return cls(**sums, latencies=Counter(latencies))
 
     def count(self, status: str, degraded: bool, latency: int, tokens: int, approved: bool) -> None:
         name = ("degraded" if degraded else "succeeded") if status == "completed" else status

@@ -1,12 +1,11 @@
 from datetime import timedelta
 
 import pytest
-from django.db.models import F
 from django.utils import timezone
 
 from harness import chores
 from harness.insights.health import Health
-from harness.models import Agent, Event, Opening, Rollup, Run, Staffed
+from harness.models import Agent, Ending, Event, Opening, Rollup, Run, Staffed
 from harness.stats.rollups import minute_of
 from harness.stats.tally import Tally
 from tests.integration.pages.scenes import LOOKUP, ask_refund, look_up, lookup, start
@@ -106,11 +105,12 @@ def test_minutes_with_an_open_circuit_or_no_worker_cost_uptime_once_each(serving
 
 
 def test_each_window_counts_only_its_own_runs(serving):
-    look_up(serving)
-    chores.do("count")
-    scores = []
-    for hours in (2, 24, 7 * 24):
-        Rollup.objects.update(start=F("start") - hours * 60)
+    (run,), scores = look_up(serving), []
+    for hours in (2, 26, 8 * 24):
+        chores.do("count")
+        Rollup.objects.all().delete()
+        Run.objects.update(ended_at=timezone.now() - timedelta(hours=hours))
+        Ending.objects.create(run_id=run["run_id"])
         scores.append([health(serving, window=name)[0] for name in ("1h", "24h", "7d")])
     assert scores == [[None, 100, 100], [None, None, 100], [None, None, None]]
 
