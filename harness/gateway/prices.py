@@ -1,0 +1,110 @@
+"""What a model's tokens cost: its `price` in the config, or else the published one."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import TYPE_CHECKING, NamedTuple
+
+from harness.dsl import plan
+from harness.errors import Failure
+from harness.net.secrets import VARIABLES
+from harness.values import Json
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, TieredPrices
+
+_MILLION = 1_000_000
+_ANY_LENGTH = 10**12
+# Anthropic, the one protocol that reports cache writes, bills them at this much of the input price.
+_CACHE_WRITE = Decimal("1.25")
+_listings: dict[str, "ModelInfo | None"] = {}
+
+
+class _Tariff(NamedTuple):
+    """For a million tokens."""
+
+    input: Decimal
+    output: Decimal
+    cached: Decimal
+    cache_write: Decimal
+    request: Decimal = Decimal(0)  # for a million requests
+
+
+def cost(model: plan.Model, usage: Mapping[str, Json]) -> Decimal | None:
+    """None if the price or the usage is unknown, which is not the same as free."""
+    if (read := usage.get("input_tokens")) is None or not (tariff := _tariff(model, read)):
+        return None
+    cached, stored = usage.get("cached_tokens", 0), usage.get("cache_write_tokens", 0)
+    total: Decimal = (
+        (read - cached - stored) * tariff.input
+        + cached * tariff.cached
+        + stored * tariff.cache_write
+        + usage.get("output_tokens", 0) * tariff.output
+        + tariff.request
+    )
+    return total / _MILLION
+
+
+def rates(model: plan.Model) -> tuple[Decimal, Decimal] | None:
+    """The most that one input token and one output token can cost now."""
+    if not (tariff := _tariff(model, _ANY_LENGTH)):
+        return None
+    return max(tariff.input, tariff.cached, tariff.cache_write) / _MILLION, tariff.output / _MILLION
+
+
+def preload() -> None:
+    """Reading the published prices takes almost half a second, which no run should wait for."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    get_snapshot()
+
+
+def _tariff(model: plan.Model, read: int) -> _Tariff | None:
+    if own := model.config.price:
+        cached = own.input if own.cached_input is None else own.cached_input
+        surcharge = _CACHE_WRITE if model.config.protocol == "anthropic" else 1
+        return _Tariff(*map(Decimal, (own.input, own.output, cached, own.input * surcharge)))
+    if not (listing := _listing(model)):
+        return None
+    # The library's own sum checks its whole table on each call, so only its prices are used.
+    listed = vars(listing.get_prices(datetime.now(UTC)))
+    if listed.get("input_mtok") is None:  # listed without a price for tokens
+        return None
+    plain = _tier(listed["input_mtok"], read, Decimal(0))
+    return _Tariff(
+        plain,
+        _tier(listed.get("output_mtok"), read, Decimal(0)),
+        _tier(listed.get("cache_read_mtok"), read, plain),
+        _tier(listed.get("cache_write_mtok"), read, plain),
+        _tier(listed.get("requests_kcount"), read, Decimal(0)) * 1000,
+    )
+
+
+def _tier(price: "Decimal | TieredPrices | None", read: int, default: Decimal) -> Decimal:
+    """A long prompt moves all of the call's tokens to a dearer tier."""
+    if price is None or isinstance(price, Decimal):
+        return default if price is None else price
+    return next((tier.price for tier in reversed(price.tiers) if read > tier.start), price.base)
+
+
+def _listing(model: plan.Model) -> "ModelInfo | None":
+    if model.endpoint not in _listings:
+        try:
+            connection = model.connection.render({"var": VARIABLES, "secret": defaultdict(str)})
+        except Failure:  # a missing var, which the call itself will report
+            return None
+        _listings[model.endpoint] = _look_up(str(connection["model"]), connection["base_url"])
+    return _listings[model.endpoint]
+
+
+def _look_up(name: str, url: str) -> "ModelInfo | None":
+    from genai_prices.data_snapshot import get_snapshot
+
+    published, seller = get_snapshot(), None
+    with suppress(LookupError):  # behind a company's own proxy, the model's name tells its maker
+        seller = published.find_provider(None, None, url)
+    with suppress(LookupError):
+        return published.find_provider_model(name, seller, None, None)[1]
+    return None

@@ -1,0 +1,1 @@
+"""What agents remember between runs: sessions, and memories found by similarity."""
