@@ -12,6 +12,7 @@ from harness.models.letters import Letter
 from harness.models.runs import Event, Run, Signal
 from harness.models.stats import Ending, Rollup, Score, Staffed
 from harness.models.tools import Tool, Use
+from harness.models.vectors import Vector
 from harness.models.workers import Worker
 
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "Token",
     "Tool",
     "Use",
+    "Vector",
     "Version",
     "Worker",
 ]
