@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import date, datetime
 from itertools import chain
 
 from django.db.models import QuerySet
@@ -11,6 +12,7 @@ from django.utils.http import content_disposition_header
 
 from harness import values
 from harness.audit import listing, snapshots
+from harness.insights.costs import COLUMNS
 from harness.models import Action, Snapshot
 from harness.releases import changes
 from harness.values import Json
@@ -40,7 +42,9 @@ def _cell(value: Json) -> str:
     """A spreadsheet would run text that starts like a formula."""
     text = (
         value.isoformat(timespec="milliseconds")
-        if hasattr(value, "isoformat")
+        if isinstance(value, datetime)
+        else value.isoformat()
+        if isinstance(value, date)
         else values.as_text(value)
     )
     risky = isinstance(value, str) and (
@@ -62,3 +66,7 @@ def snapshot(found: Snapshot) -> StreamingHttpResponse:
         yield b"]}\n"
 
     return download(chunks(), "application/json", f"{found.agent}-snapshot-{found.pk}.json")
+
+
+def costs(by: Sequence[str], rows: Iterable[dict[str, Json]]) -> StreamingHttpResponse:
+    return download(as_csv([*by, *COLUMNS], rows), "text/csv; charset=utf-8", "costs.csv")

@@ -17,7 +17,19 @@ class _WithoutMiddleware(WSGIHandler):
         self._view_middleware: list[Any] = []
         self._template_response_middleware: list[Any] = []
         self._exception_middleware: list[Any] = []
-        self._middleware_chain = convert_exception_to_response(self._get_response)  # type: ignore[attr-defined]
+        self._middleware_chain = convert_exception_to_response(self._answer)
+
+    def _answer(self, request: Any) -> Any:
+        response = self._get_response(request)  # type: ignore[attr-defined]
+        if response.status_code == 405:
+            from console.api.base import problem
+
+            allowed, response = (
+                response["Allow"],
+                problem(405, f"This call takes {response['Allow']}."),
+            )
+            response["Allow"] = allowed
+        return response
 
 
 _pages = get_wsgi_application()

@@ -16,7 +16,7 @@ from harness.insights import gray, health, overview
 from harness.models import Chore, connections
 from harness.outbox import delivery
 from harness.releases import tracking
-from harness.stats import rollups
+from harness.stats import ledger, rollups
 from harness.values import Json
 
 LOOK_EVERY = 1.0
@@ -45,6 +45,7 @@ def _score(_: object) -> None:
 
 def _prune(_: object) -> None:
     rollups.prune()
+    ledger.prune()
     circuits.prune()
 
 

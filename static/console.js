@@ -18,7 +18,8 @@ document.addEventListener("htmx:beforeRequest", (event) => {
   const selection = getSelection();
   const selecting = !selection.isCollapsed && region.contains(selection.anchorNode);
   const typed = [...region.querySelectorAll("input[type=text], textarea")].some((x) => x.value);
-  if (document.hidden || selecting || typed || region.contains(document.activeElement)) {
+  const focused = region.contains(document.activeElement) || document.activeElement.closest("#menu, #banners");
+  if (document.hidden || selecting || typed || focused) {
     event.preventDefault();
   }
 });

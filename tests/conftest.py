@@ -59,6 +59,7 @@ def database(booted):
     from django.db import connection, transaction
 
     from harness import cache
+    from harness.engine import children
     from harness.guards import circuits
     from harness.models import Key, connections
     from harness.versions import plans
@@ -71,6 +72,7 @@ def database(booted):
     cache.forget_all()
     plans.compiled.cache_clear()
     plans.label.cache_clear()
+    children.version_id.cache_clear()
     yield
     connections.give_back()
 

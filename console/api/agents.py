@@ -1,3 +1,4 @@
+from dataclasses import asdict
 from datetime import datetime
 from typing import Any, Literal
 
@@ -8,7 +9,7 @@ from pydantic import BaseModel, Field
 from console.api.base import Listing, Paged, Paging, Request, answer, listing, responses
 from harness.access.principals import May, Principal
 from harness.audit import listing as lists
-from harness.insights import gray, health, overview
+from harness.insights import costs, gray, health, overview
 from harness.models import Agent
 from harness.releases import changes, circuits, controls
 from harness.values import Json
@@ -46,6 +47,7 @@ class AgentOut(AgentSummary):
     previous_version: str | None
     revision: int = Field(description="Send it with a control, to be refused if it has changed.")
     guard: bool
+    signals: list[dict[str, Any]] | None
     input_schema: dict[str, Any] | None
     circuit: dict[str, Any]
     gray: list[dict[str, Any]] | None = Field(
@@ -148,7 +150,9 @@ def describe(viewer: Principal, name: str, window: str = "1h") -> HttpResponse:
             "until": opening.closes_at,
             "held": held,
         }
-    card = overview.card_of(agent, health.up_to_now(agent, health.window(window), viewer.tenant))
+    span = health.window(window)
+    assessed = health.up_to_now(agent, span, viewer.tenant)
+    card = overview.card_of(agent, assessed)
     sides = gray.sides(agent) if reads and not viewer.tenant else None
     return answer(
         _summary(viewer, card)
@@ -159,6 +163,12 @@ def describe(viewer: Principal, name: str, window: str = "1h") -> HttpResponse:
             and live.base.version.label,
             "revision": agent.revision,
             "guard": agent.guard,
+            "signals": [
+                asdict(x) | {"warns": x.warns}
+                for x in costs.signals(viewer, agent, span, assessed.tally)
+            ]
+            if reads
+            else None,
             "input_schema": plans.compiled(live.version_id).plan.input.json if live else None,
             "circuit": circuit,
             "gray": sides and [_side(side) for side in sides],

@@ -1,5 +1,6 @@
 from datetime import datetime
 from typing import Any, Literal
+from uuid import UUID
 
 from django.http import HttpResponse
 from ninja import Query, Router
@@ -43,6 +44,8 @@ class ApprovalOut(BaseModel):
 
 class ApprovalFilter(Paging):
     status: Status | Literal["decided"] | None = None
+    agent: str | None = None
+    run_id: UUID | None = None
     mine: bool = Field(False, description="Only those that this account may decide.")
 
 
@@ -55,6 +58,7 @@ class Decision(Body):
 def list_approvals(request: Request, query: Query[ApprovalFilter]) -> HttpResponse:
     """Pending approvals come oldest first, and all others newest first."""
     found = lists.approvals(request.auth, query.status, mine=query.mine)
+    found = found.filter(**query.model_dump(include={"agent", "run_id"}, exclude_none=True))
     page = lists.page(found, query.cursor, query.limit, oldest_first=query.status == "pending")
     return listing(map(_as_json, page.rows), page.next, query, ApprovalOut)
 

@@ -1,23 +1,24 @@
 """What every call shares: tokens, JSON with exact decimals, lists and problem documents."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import UTC, date, datetime, time, timedelta
 from http import HTTPStatus
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, Self, TypeVar
 
 from django.conf import settings
 from django.core.exceptions import RequestDataTooBig
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from ninja import NinjaAPI, Query
 from ninja.errors import AuthenticationError, HttpError, ValidationError
 from ninja.parser import Parser
 from ninja.security import HttpBearer
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 
 from harness import errors, values
 from harness.access import principals
 from harness.access.principals import Principal
+from harness.dsl.problems import suggest
 from harness.engine.requests import Label as Label
 from harness.models.connections import OUTAGE
 from harness.values import Json
@@ -44,7 +45,21 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class Paging(BaseModel):
+class Filter(BaseModel):
+    """A misspelt filter must not pass for one that matched everything."""
+
+    @model_validator(mode="after")
+    def _only_known(self, info: ValidationInfo) -> Self:
+        known = type(self).model_fields
+        for name in info.context["request"].GET if info.context else ():
+            if name not in known:
+                raise errors.Invalid(
+                    f"There is no filter '{name}'{suggest(name, known) or '.'}", name
+                )
+        return self
+
+
+class Paging(Filter):
     cursor: str | None = Field(None, description="The `next` of the page before.")
     limit: int = Field(100, ge=1, le=1000)
     fields: str | None = Field(None, description="The fields to return, separated by commas.")
@@ -53,7 +68,7 @@ class Paging(BaseModel):
 Paged = Query[Paging]
 
 
-class Period(BaseModel):
+class Period(Filter):
     start: date | None = Field(default=None, description="The first day, in UTC.")
     end: date | None = Field(
         default=None, le=date(9000, 1, 1), description="The last day, included."
@@ -94,16 +109,38 @@ def answer(body: Json, status: int = 200, media_type: str = "application/json") 
     return HttpResponse(content, status=status, headers=headers)
 
 
+def stream(events: Iterable[tuple[str, Json]]) -> StreamingHttpResponse:
+    """Server-sent events. One without a name only keeps the connection open."""
+
+    def lines() -> Iterator[bytes]:
+        for name, data in events:
+            position = f"id: {data['seq']}\n" if name == "event" else ""
+            yield (
+                f"{position}event: {name}\ndata: ".encode() + values.encode(data) + b"\n\n"
+                if name
+                else b":\n\n"
+            )
+
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    return StreamingHttpResponse(lines(), content_type="text/event-stream", headers=headers)
+
+
 def listing(
     items: Iterable[dict[str, Json]], following: str | None, paging: Paging, shape: type[BaseModel]
 ) -> HttpResponse:
     if paging.fields:
-        wanted = [name.strip() for name in paging.fields.split(",")]
-        if unknown := [name for name in wanted if name not in shape.model_fields]:
-            known = ", ".join(shape.model_fields)
-            raise errors.Invalid(f"There is no field '{unknown[0]}'; there are: {known}.", "fields")
+        wanted = chosen_fields(paging.fields, shape.model_fields)
         items = ({name: item[name] for name in wanted} for item in items)
     return answer({"items": list(items), "next": following})
+
+
+def chosen_fields(fields: str | None, known: Collection[str]) -> list[str]:
+    wanted = [name.strip() for name in fields.split(",")] if fields else list(known)
+    if unknown := [name for name in wanted if name not in known]:
+        raise errors.Invalid(
+            f"There is no field '{unknown[0]}'; there are: {', '.join(known)}.", "fields"
+        )
+    return wanted
 
 
 def problem(status: int, detail: str, field: str = "") -> HttpResponse:

@@ -1,11 +1,11 @@
 import re
 
-from django.http import HttpResponse
+from django.http import HttpResponse, HttpResponseBase
 from ninja import Router
 
-from console.api.base import Request, answer, responses
+from console.api.base import Request, answer, responses, stream
 from console.api.runs import RunOut, Wait
-from harness.engine import accept, requests
+from harness.engine import accept, requests, streams
 from harness.engine.requests import Invocation
 from harness.outbox import callbacks
 
@@ -27,11 +27,18 @@ _KEY = {
     response=responses(RunOut, 202, 424),
     openapi_extra={"parameters": [_KEY]},
 )
-def invoke(request: Request, name: str, body: Invocation, wait: Wait = 30) -> HttpResponse:
-    """Start a run, and wait until it ends or waits for something."""
+def invoke(request: Request, name: str, body: Invocation, wait: Wait = 30) -> HttpResponseBase:
+    """Start a run, and wait until it ends or waits for something.
+
+    With `Accept: text/event-stream`, its progress and its answer's text are streamed.
+    """
     key = request.META.get("HTTP_IDEMPOTENCY_KEY")
     parent = _TRACEPARENT.fullmatch(request.META.get("HTTP_TRACEPARENT", ""))
     wanted = requests.Request.of(body, key, parent[1] if parent else None)
+    if "text/event-stream" in request.META.get("HTTP_ACCEPT", ""):
+        return stream(
+            streams.invoke(request.auth, name, wanted, wait if "wait" in request.GET else 3600)
+        )
     run = accept.invoke(request.auth, name, wanted, wait).present(request.auth.name)
     response = answer(run, _STATUSES.get(run["status"], 424))
     if response.status_code == 202:

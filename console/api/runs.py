@@ -1,9 +1,10 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
+from uuid import UUID
 
-from django.http import HttpResponse
+from django.http import HttpResponse, HttpResponseBase
 from ninja import Query, Router
-from pydantic import BaseModel, Field
+from pydantic import AwareDatetime, BaseModel, Field
 
 from console.api.base import (
     Body,
@@ -17,11 +18,13 @@ from console.api.base import (
     answer,
     listing,
     responses,
+    stream,
 )
 from harness.access import visibility
 from harness.audit import listing as lists
 from harness.audit import trail
-from harness.engine import accept, interventions, outcomes, retrying
+from harness.engine import accept, interventions, outcomes, retrying, streams
+from harness.engine.requests import More
 from harness.errors import Invalid
 from harness.values import Json
 
@@ -29,6 +32,8 @@ router = Router(tags=["Runs"])
 
 RunStatus = Literal["queued", "running", "waiting", "completed", "failed", "rejected", "cancelled"]
 Wait = Annotated[float, Field(ge=0, le=3600, description="Seconds to wait for the run.")]
+
+AS_MUCH_AGAIN = More()
 
 
 class RunError(BaseModel):
@@ -47,6 +52,7 @@ class RunOut(BaseModel):
     error: RunError | None
     degraded: bool
     reason: str | None = Field(description="What it waits for.")
+    parent: str | None = Field(description="The run that called it as a sub-agent.")
     created_at: datetime
     ended_at: datetime | None
 
@@ -71,6 +77,11 @@ class RunFilter(Paging, Period):
     principal: str | None = None
     trace_id: str | None = None
     version: str | None = None
+    reason: str | None = None
+    only: Literal["errors", "noncompliant"] | None = None
+    slower_than: int | None = Field(default=None, ge=0, le=2**40, description="Milliseconds.")
+    ended_since: AwareDatetime | None = None
+    parent: UUID | None = None
 
 
 class Settlement(Body):
@@ -96,7 +107,7 @@ class Reveal(Body):
 class AttentionOut(BaseModel):
     run_id: str
     agent: str
-    reason: Literal["write_in_doubt", "compensation_failed", "parked", "restored"]
+    reason: Literal["write_in_doubt", "compensation_failed", "parked", "restored", "limit_reached"]
     calls: list[dict[str, Any]] = Field(description="What was sent, and how it failed.")
 
 
@@ -145,6 +156,27 @@ def get_run(request: Request, run_id: str, wait: Wait = 0) -> HttpResponse:
 def list_events(request: Request, run_id: str, paging: Paged) -> HttpResponse:
     """The run's journal, oldest first, with personal data masked."""
     return _events(trail.read(visibility.run(request.auth, run_id)), paging)
+
+
+@router.get("/runs/{run_id}/stream", response=responses(str))
+def stream_run(request: Request, run_id: str, wait: Wait = 600) -> HttpResponseBase:
+    """Server-sent events: `event` for each event after Last-Event-ID, `text`, and at last `run`."""
+    seen = request.headers.get("Last-Event-ID", "")
+    return stream(
+        streams.follow(
+            request.auth, run_id, int(seen) if seen.isdecimal() and len(seen) < 10 else 0, wait
+        )
+    )
+
+
+@router.post("/runs/{run_id}/continue", response=responses(RunOut))
+def continue_run(
+    request: Request, run_id: str, body: More = AS_MUCH_AGAIN, wait: Wait = 0
+) -> HttpResponse:
+    """Raise the limit that a loop has stopped at. To end it instead, cancel the run."""
+    return _run(
+        request, interventions.raise_limit(request.auth, run_id, **body.model_dump()).id, wait
+    )
 
 
 @router.post("/runs/{run_id}/reveal", response=responses(Listing[EventOut]))

@@ -1,10 +1,21 @@
 from django.http import HttpRequest, HttpResponse
 from django.urls import path, re_path
 
-from console.api import agents, approvals, changes, controls, invoke, runs, tools, workers
+from console.api import (
+    agents,
+    approvals,
+    changes,
+    controls,
+    costs,
+    invoke,
+    memories,
+    runs,
+    tools,
+    workers,
+)
 from console.api.base import api, problem
 
-for module in (invoke, runs, approvals, agents, controls, changes, tools, workers):
+for module in (invoke, runs, approvals, agents, controls, changes, tools, workers, costs, memories):
     api.add_router("", module.router)
 
 

@@ -3,7 +3,7 @@ from typing import Any
 from django.http import HttpResponse
 from ninja import Router
 
-from console.api.base import Request, answer, responses
+from console.api.base import Request, answer, chosen_fields, responses
 from harness.insights.workers import staffing
 
 router = Router(tags=["Workers"])
@@ -13,14 +13,13 @@ _LETTER = ("id", "kind", "run_id", "attempts", "error", "due_at")
 
 
 @router.get("/workers", response=responses(dict[str, Any]))
-def list_workers(request: Request) -> HttpResponse:
+def list_workers(request: Request, fields: str | None = None) -> HttpResponse:
     """The workers, the longest queues, and the mail and callbacks that aren't getting out."""
     found = staffing(request.auth)
+    wanted = chosen_fields(fields, _WORKER)
     return answer(
         {
-            "items": [
-                {name: getattr(worker, name) for name in _WORKER} for worker in found.workers
-            ],
+            "items": [{name: getattr(worker, name) for name in wanted} for worker in found.workers],
             "next": None,
             "queued": dict(found.queued),
             "undelivered": [

@@ -9,7 +9,7 @@ from harness import values
 from harness.access.principals import Principal
 from harness.audit import summaries
 from harness.dsl.plan import Plan
-from harness.engine import accept, approvals
+from harness.engine import accept, approvals, new_runs
 from harness.engine.requests import Request
 from harness.engine.worker import Worker
 from harness.models import Approval, Run
@@ -21,18 +21,18 @@ from harness.versions import plans
 def run_here(plan: Plan, agent_input: Json, subject: str | None) -> Json:
     me = Principal(actor(), frozenset({"caller"}))
     version = plans.compiled(plans.freeze(plan, draft=True).pk)
-    journal = accept.prepare(
+    journal = new_runs.prepare(
         me, version, Request(agent_input, {"subject": subject} if subject else {}), Mode.UNRELEASED
     )
     run_id = journal.identity.id
-    worker = Worker(only=[run_id])
+    worker = Worker(general=False)
+    worker.own[journal.identity.trace_id] = worker.effects
     worker.start()
     try:
         outcome = accept.start(journal, wait=1)
         while not outcome.ended or Run.objects.filter(pk=run_id).exclude(owner="").exists():
-            if outcome.now.reason == "approval" and sys.stdin.isatty():
-                _ask(run_id, me.name)
-                worker.take([run_id])
+            if sys.stdin.isatty() and _ask(journal.identity.trace_id, me.name):
+                worker.take()
             elif outcome.now.status == "waiting" and outcome.now.reason not in ("timer", "turn"):
                 click.echo(
                     "The run waits for a person. It goes on under `bizbuddy serve`.", err=True
@@ -44,8 +44,10 @@ def run_here(plan: Plan, agent_input: Json, subject: str | None) -> Json:
     return outcome.present(me.name)
 
 
-def _ask(run_id: str, name: str) -> None:
-    for approval in Approval.objects.filter(run_id=run_id, status="pending").order_by("pk"):
+def _ask(trace_id: str, name: str) -> bool:
+    """By trace, since a sub-agent may be the one asking. Returns whether anything was."""
+    waiting = list(Approval.objects.filter(run__trace_id=trace_id, status="pending").order_by("pk"))
+    for approval in waiting:
         summary = summaries.of(approval)
         # As JSON, so that a customer's text can't send control codes to the terminal.
         shown = {
@@ -60,3 +62,4 @@ def _ask(run_id: str, name: str) -> None:
         approve = click.confirm("Approve?", err=True)
         comment = "" if approve else click.prompt("Why not?", err=True)
         approvals.record_decision(approval, name, approve, comment, own=True, alone=True)
+    return bool(waiting)

@@ -12,7 +12,7 @@ from console.pages.base import Request, page
 from harness.access.principals import May
 from harness.audit import listing, snapshots
 from harness.engine import schedules
-from harness.insights import gray, health, overview
+from harness.insights import costs, gray, health, overview
 from harness.models import Agent, Change
 from harness.releases import changes, circuits, controls
 from harness.stats import rollups
@@ -57,6 +57,7 @@ def agent(request: Request, name: str) -> HttpResponse:
         "held": listing.runs(viewer, agent=name).filter(pk__in=circuits.held(name)).count(),
         "snapshots": snapshots.visible_to(viewer).filter(agent=name).order_by("-pk")[:5],
         "history": history,
+        "signals": costs.signals(viewer, found, span, assessed.tally),
         "stranded": _stranded(request, found, history),
         "schedule": schedules.of(found),
         "log": list(changes.log(viewer, agent=name).order_by("-seq")[:6]),

@@ -69,6 +69,7 @@ def _show(request: Request, approval_id: str, reason: str | None) -> HttpRespons
         "asked": asked and asked.payload,
         "request_input": journal.state.accepted.get("input"),
         "earlier": earlier[-FACTS_SHOWN:],
+        "altered": journal.first_break is not None,
         "why_not": approvals.why_not_decidable(viewer, found),
         "revealed": reason is not None,
         "may_reveal": len(journal.known) and reason is None and trail.may_reveal(viewer, found.run),

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 
 from django.utils import timezone
 
@@ -39,11 +40,17 @@ class Chart:
 
 class _Canvas:
     def __init__(
-        self, start: datetime, step: int, points: int, highest: float, label: Callable[[int], str]
+        self,
+        start: datetime,
+        step: int,
+        points: int,
+        highest: float,
+        label: Callable[[int], str],
+        pattern: str = "",
     ) -> None:
         self.chart, self.top, self.slot = Chart(), _round_up(highest), (WIDTH - LEFT) / points
         self.start, self.step = start, timedelta(minutes=step)
-        self.pattern = "%m-%d %H:%M" if step * points > 25 * 60 else "%H:%M"
+        self.pattern = pattern or ("%m-%d %H:%M" if step * points > 25 * 60 else "%H:%M")
         self.chart.levels = [
             (self.y(level), label(level) if level else "0")
             for level in (0, self.top // 2, self.top)
@@ -97,4 +104,23 @@ def latency(series: Sequence[Tally], start: datetime, step: int, sla_ms: int) ->
         if p95 is not None:
             canvas.bar(i, p95, "bad" if p95 > sla_ms else "plain", filters.ms(p95))
     canvas.chart.target = canvas.y(sla_ms) if in_sight else ""
+    return canvas.chart
+
+
+def daily(amounts: Sequence[Decimal | int], first: date) -> Chart:
+    """Small sums of money are drawn in millionths, so that the scale stays in whole numbers."""
+    scale = 1 if all(isinstance(amount, int) for amount in amounts) else 1_000_000
+
+    def label(level: int) -> str:
+        return (
+            f"{level // 1000:,}k"
+            if scale == 1 and level >= 10_000
+            else filters.number((Decimal(level) / scale).normalize())
+        )
+
+    start = timezone.make_aware(datetime.combine(first, time(12)))
+    canvas = _Canvas(start, 24 * 60, len(amounts), int(max(amounts) * scale), label, "%m-%d")
+    for i, amount in enumerate(amounts):
+        if amount:
+            canvas.bar(i, int(amount * scale), "plain", filters.number(amount))
     return canvas.chart

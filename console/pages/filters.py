@@ -188,3 +188,23 @@ def why(action: Action) -> str:
     """The guard's reason is stored in English, beside its figures, which can be told anew."""
     finding = values.decode(action.detail).get("finding")
     return gray.explain(finding) if finding else action.reason
+
+
+@register.filter
+def money(amount: Decimal | int | None) -> str:
+    """To the cent, unless it is so small that it would read as nothing."""
+    if not isinstance(amount, Decimal | int):
+        return NOTHING
+    return f"{amount:,.2f}" if amount >= 1 or not amount else f"{Decimal(f'{amount:.3g}'):f}"
+
+
+@register.filter
+def signal(value: float | Decimal | None, name: str) -> str:
+    if isinstance(value, Decimal) or value is None:
+        return money(value)
+    return f"{round(value, 1):g}" if name == "mean_turns" else share(value).replace(".0%", "%")
+
+
+@register.filter
+def entry(mapping: dict[str, Json], key: str) -> Json:
+    return mapping.get(key)

@@ -69,5 +69,7 @@ def _menu(viewer: Principal, path: str) -> list[dict[str, Any]]:
         item("attention", _("Needs attention"), listing.needing_attention(viewer)),
         item("changes", _("Changes"), Change.objects.filter(status="pending")),
         item("tools", _("Tools")),
+        item("costs", _("Costs")),
+        item("memories", _("Memories")),
         *([] if viewer.tenant else [item("workers", _("Workers"))]),
     ]

@@ -89,7 +89,9 @@ def _node(step: plan.Step, x: int, y: int, statuses: dict[str, str] | None) -> N
     if isinstance(action, plan.ToolCall):
         caption, asks = action.tool.name, asks or action.tool.question is not None
     elif isinstance(action, plan.LlmCall):
-        caption = _("model %s") % action.model.name
+        caption = _("model %s") % action.models[0].name
+    elif isinstance(action, plan.AgentCall):
+        caption = _("agent %s") % action.agent.name
     notes = [_("each") if step.for_each else "", _("approval") if asks else ""]
     caption = " · ".join(filter(None, [caption, *notes]))
     kind = "write" if step.writes else "gate" if step.type in ("stop", "approval") else "plain"

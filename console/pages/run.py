@@ -5,15 +5,17 @@ from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.utils.translation import gettext as _
+from pydantic import ValidationError
 
 from console.pages import graph
 from console.pages.base import Request, action, page, whole_number
 from harness import values
 from harness.access import visibility
 from harness.access.principals import May
-from harness.audit import summaries, timeline, trail
+from harness.audit import listing, summaries, timeline, trail
 from harness.dsl.schemas import example
 from harness.engine import accept, interventions, retrying
+from harness.engine.requests import More
 from harness.errors import Invalid, NotFound
 from harness.models.runs import UNFINISHED
 from harness.threads import now_ms
@@ -37,7 +39,9 @@ def _show(request: Request, found: trail.Trail, *, revealed: bool = False) -> Ht
             "address": address,
             "call": call,
             "seconds_left": max(0, (call.interrupted_until - now_ms() + 999) // 1000),
-            "example": values.one_line(example(plan.tools[call.target].output.type)),
+            "example": values.one_line(
+                example((plan.tools.get(call.target) or plan.agents[call.target]).output_type)
+            ),
         }
         for address, call in interventions.held_calls(found.state).items()
     ]
@@ -51,12 +55,21 @@ def _show(request: Request, found: trail.Trail, *, revealed: bool = False) -> Ht
         "graph": graph.draw(plan, timeline.path(stages)),
         "approvals": [summaries.of(approval) for approval in waiting.order_by("pk")[:10]],
         "held": held,
+        "stop": next(
+            (
+                x | {"again": interventions.as_much_again(plan, at, x["limit"])}
+                for at, x in found.state.stopped.items()
+            ),
+            None,
+        ),
         "revealed": revealed,
         "may_reveal": len(found.known) and not revealed and trail.may_reveal(viewer, shown),
         "may_cancel": unfinished and interventions.may_cancel(viewer, shown),
         "may_retry": viewer.may(May.OPERATE) and retrying.can_retry(shown),
+        "children": listing.runs(viewer, parent=shown.id).order_by("pk")[:20],
+        "cost": sum(entry.usage.get("cost", 0) for entry in found.entries),
         "retries": [e for e in found.entries if e.kind == "run_retried"],
-        "refreshes": unfinished and not held and request.method == "GET",
+        "refreshes": unfinished and not (held or found.state.stopped) and request.method == "GET",
     }
     return render(request, "runs/run.html", context)
 
@@ -95,6 +108,19 @@ def cancel(request: Request, run_id: str) -> HttpResponse:
 @action(back_to=run)
 def retry(request: Request, run_id: str) -> HttpResponse:
     retrying.retry(request.principal, run_id)
+    messages.success(request, _("The run goes on from where it stopped."))
+    return after_a_moment(request, run_id)
+
+
+@action(back_to=run)
+def go_on(request: Request, run_id: str) -> HttpResponse:
+    try:
+        more = More.model_validate(
+            {name: request.POST.get(name) or None for name in More.model_fields}
+        )
+    except ValidationError as error:
+        raise Invalid(_("Write a plain number."), str(error.errors()[0]["loc"][0])) from None
+    interventions.raise_limit(request.principal, run_id, **more.model_dump())
     messages.success(request, _("The run goes on from where it stopped."))
     return after_a_moment(request, run_id)
 

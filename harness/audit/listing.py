@@ -93,11 +93,11 @@ def _runs_in_parts(
         if not equal.get("agent"):
             raise Invalid("Each agent numbers its own versions, so name the agent too.", "agent")
         wanted &= _on_one_of(versions.filter(label=version))
+    causes = [Q()]
     if only == "errors":
-        wanted &= Q(status="failed") | Q(status="completed", degraded=True)
-    causes = (
-        [Q(broken=True), _on_one_of(_unapproved(versions))] if only == "noncompliant" else [Q()]
-    )
+        causes = [Q(status="failed") | Q(status="completed", degraded=True), Q(retried=True)]
+    elif only == "noncompliant":
+        causes = [Q(broken=True), _on_one_of(_unapproved(versions)) & Q(parent=None)]
     return [part.filter(wanted, c) for part in visibility.runs_in_parts(viewer) for c in causes]
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from harness.audit.trail import Trail
-from harness.dsl import plan
+from harness.dsl import config, plan
 from harness.engine.winding_up import COMPENSATE
 from harness.journal.addresses import unit_of
 from harness.journal.events import Entry, Kind
@@ -25,6 +25,15 @@ class Stage:
     @property
     def target(self) -> str:
         return next((entry.target for entry in self.entries if entry.target), "")
+
+    @property
+    def repeats_answer(self) -> bool:
+        """Is its output only the model's last words again?"""
+        return (
+            isinstance(self.step.config, config.Prompted)
+            and self.step.config.output_schema is None
+            and not self.layer
+        )
 
     @property
     def milliseconds(self) -> int:
@@ -81,7 +90,7 @@ def _unfinished(last: Entry, trail: Trail) -> str:
         return "cancelled"
     return (
         "running"
-        if last.kind.startswith("call_") or last.kind == Kind.APPROVAL_DECIDED
+        if last.kind.startswith(("call_", "child_")) or last.kind == Kind.APPROVAL_DECIDED
         else "waiting"
     )
 

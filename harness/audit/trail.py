@@ -19,7 +19,7 @@ from harness.privacy.known import Known
 from harness.values import Json
 from harness.versions import plans
 
-_INTERNAL = ("marks", "known", "kept")
+_INTERNAL = ("marks", "known", "kept", "for_parent")
 # What the engine wrote itself, where a customer named "Pending" must not mask a status.
 _STRUCTURAL = (
     "status",
@@ -30,6 +30,12 @@ _STRUCTURAL = (
     "approvers",
     "because",
     "forget",
+    "reopen",
+    "send_again",
+    "run_id",
+    "limit",
+    "reserved",
+    "estimate",
     "keep_approvals",
     "to",
     "deadline",
@@ -40,6 +46,8 @@ _STRUCTURAL = (
 _STATUSES = {
     Kind.CALL_FAILED: "FAILED",
     Kind.STEP_FAILED: "FAILED",
+    Kind.CALL_REFUSED: "FAILED",
+    Kind.LIMIT_REACHED: "FAILED",
     Kind.RUN_HALTED: "FAILED",
     Kind.OPERATOR_ASKED: "FAILED",
     Kind.STEP_SKIPPED: "SKIPPED",

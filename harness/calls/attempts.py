@@ -38,6 +38,7 @@ class Terms:
     step_address: str  # the step's timeout counts from the first attempt there
     writes: bool = False
     window: float = 0  # how long the other system honours a write's key
+    ways: int = 1  # how many models take turns; there is a backoff only once all have failed
 
 
 def result_of(context: Context, address: str, terms: Terms, prepare: Prepare) -> Json:
@@ -75,14 +76,21 @@ def note_if_interrupted(context: Context, address: str) -> None:
         raise Pending(CALLING)
     call = context.state.calls[address]
     error = {"type": ErrorType.NETWORK, "message": "the worker stopped before it had an answer"}
-    context.record(
-        Kind.CALL_FAILED,
-        address,
-        call.target,
-        error=error,
-        interrupted=True,
-        in_doubt=call.writes,
-        retry_at=context.now,
+    payload = {
+        "error": error,
+        "interrupted": True,
+        "in_doubt": call.writes,
+        "retry_at": context.now,
+    }
+    # A model may well have read it, and will bill for that.
+    usage = {
+        "model": call.target,
+        "input_tokens": call.estimate,
+        "estimated": True,
+        "assumed_cost": 0,
+    }
+    context.journal.record(
+        Entry(Kind.CALL_FAILED, address, payload, call.target, usage=usage if call.estimate else {})
     )
 
 
@@ -140,8 +148,15 @@ def _start(
     context.record(Kind.CALL_STARTED, address, terms.target, deadline=int(deadline), **first)
     call = context.state.calls[address]
     attempt = Attempt(
-        context.run, context.identity.trace_id, context.plan.egress, deadline / 1000, call.key
+        context.run,
+        context.identity.trace_id,
+        context.plan.egress,
+        deadline / 1000,
+        call.key,
+        address,
     )
+    if call.attempts > 1:
+        attempt.usage["attempt"] = call.attempts
     failures, in_doubt, clock = call.failures, call.in_doubt, context.effects.clock
 
     def job() -> Entry:
@@ -154,6 +169,10 @@ def _start(
         attempt.usage["ms"] = round((time.perf_counter() - began) * 1000)
         circuits.note(terms.circuit, attempt.usage["ms"], failure.type if failure else None, probe)
         entry.address, entry.target, entry.usage = address, terms.target, attempt.usage
+        if entry.kind == Kind.CHILD_STARTED:
+            entry.usage = {}  # the child is billed for itself
+        if attempt.notes:
+            entry.payload = {**entry.payload, "notes": attempt.notes}
         return entry
 
     context.in_flight.add(address)
@@ -165,10 +184,12 @@ def _failed(failure: Failure, terms: Terms, failures: int, was_in_doubt: bool, n
     in_doubt = terms.writes and (failure.maybe_done or was_in_doubt)
     if in_doubt:
         payload["in_doubt"] = True
+    if failures % terms.ways and failure.type in RETRYABLE:
+        return Entry(Kind.CALL_FAILED, payload=payload | {"retry_at": now})
     asked_for = failure.retry_after or 0
     worth_it = bool(terms.window) if in_doubt else failure.type in RETRYABLE
     if worth_it and failures < terms.attempts and asked_for <= LONGEST_RETRY_AFTER:
-        payload["retry_at"] = now + int(max(backoff(failures), asked_for) * 1000) + 1
+        payload["retry_at"] = now + int(max(backoff(failures // terms.ways), asked_for) * 1000) + 1
     return Entry(Kind.CALL_FAILED, payload=payload)
 
 

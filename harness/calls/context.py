@@ -1,8 +1,9 @@
 """What a step can see and do."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from decimal import Decimal
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from harness.dsl import plan
 from harness.dsl.config import Egress
@@ -10,13 +11,26 @@ from harness.dsl.expressions import Evaluate, Scope
 from harness.dsl.templates import ON_PERSONAL_TEXT, ON_PIECE
 from harness.journal.events import Entry, Kind
 from harness.journal.journal import Journal
+from harness.journal.writes import Identity
 from harness.models.ids import moment
+from harness.models.runs import NEEDS_OPERATOR, Reason
 from harness.net.secrets import VARIABLES
 from harness.privacy.known import Known
 from harness.threads import now_ms
 from harness.values import Json
 
 CALLING = "calling"
+_MOST_PRESSING_FIRST = (
+    *NEEDS_OPERATOR,
+    CALLING,
+    Reason.CIRCUIT,
+    Reason.APPROVAL,
+    Reason.CHILD_WAITS,
+    Reason.BACKOFF,
+    Reason.CHILD,
+    Reason.TURN,
+    Reason.TIMER,
+)
 
 
 class Pending(Exception):
@@ -24,6 +38,14 @@ class Pending(Exception):
 
     def __init__(self, reason: str, until: int | None = None) -> None:
         self.reason, self.until = reason, until
+
+    @staticmethod
+    def most_pressing(waits: "Collection[Pending]") -> "Pending":
+        reasons = {wait.reason for wait in waits}
+        until = min((wait.until for wait in waits if wait.until is not None), default=None)
+        return Pending(
+            next((str(reason) for reason in _MOST_PRESSING_FIRST if reason in reasons), ""), until
+        )
 
 
 class Job(NamedTuple):
@@ -42,11 +64,24 @@ class Attempt:
     rules: Egress
     deadline: float
     key: str | None = None
+    address: str = ""
+    on_text: Callable[[str], None] | None = None  # set if someone is watching the answer come
+    notes: list[Json] = field(default_factory=list)  # what a tool wants in the trail
     usage: dict[str, Json] = field(default_factory=dict)  # the effect adds to it
 
 
 ToolEffect: TypeAlias = Callable[[plan.Tool, Json, Attempt], Json]
 ModelEffect: TypeAlias = Callable[[plan.Model, Json, Attempt], Json]
+
+
+class Children(Protocol):
+    def start(
+        self, parent: Identity, run_id: str, agent: plan.Plan, given: Json, terms: dict[str, Json]
+    ) -> None: ...
+
+    def look(self, run_id: str) -> tuple[str, dict[str, Json] | None, dict[str, Json]]: ...
+
+    def cancel(self, run_id: str) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -55,7 +90,15 @@ class Effects:
 
     tool: ToolEffect
     model: ModelEffect
+    children: Children
+    text: Callable[[str, str, int, str], None]  # run, address, attempt, and a piece of the answer
     clock: Callable[[], int] = now_ms
+    ended: Callable[[Json], None] | None = None  # told of the run, once its ending is committed
+
+
+_NOTHING: Any = None
+NO_EFFECTS = Effects(_NOTHING, _NOTHING, _NOTHING, _NOTHING)
+"""For a context that only renders templates."""
 
 
 class Context:
@@ -72,6 +115,11 @@ class Context:
             "principal": self.identity.principal,
             "subject": accepted.get("subject"),
             "started_at": moment(self.state.started_at),
+        }
+        own = plan.config.budget.model_dump(exclude_none=True) if plan.config.budget else {}
+        granted = accepted.get("budget", {})
+        self.budget = {
+            name: min(x[name] for x in (own, granted) if name in x) for name in own | granted
         }
         self.scope: Scope = {
             "input": accepted["input"],
@@ -90,10 +138,29 @@ class Context:
     @property
     def deadline(self) -> int | None:
         """When the run times out, if nobody is asked before. Winding up has no deadline."""
-        limit, state = self.plan.config.timeout, self.state
-        if limit is None or state.halt or state.end or state.waits_for_people:
+        left = self.time_left()
+        return None if left is None or self.state.waits_for_people else self.now + left
+
+    def time_left(self) -> int | None:
+        own, state = self.plan.config.timeout, self.state
+        granted = state.accepted.get("timeout_ms")
+        if (own is None and granted is None) or state.halt or state.end:
             return None
-        return self.now + int(limit * 1000) - state.active_ms(self.now)
+        limit = int(min(x for x in (own and own * 1000, granted) if x is not None))
+        return limit - state.active_ms(self.now)
+
+    def budget_left(self) -> tuple[int | None, Decimal | None]:
+        state = self.state
+        tokens, cost = (
+            self.budget[name]
+            + state.more_budget[name]
+            - spent
+            - sum(x[i] for x in state.reserved.values())
+            if name in self.budget
+            else None
+            for i, (name, spent) in enumerate((("tokens", state.tokens), ("cost", state.cost)))
+        )
+        return tokens, cost
 
 
 def _learner(known: Known) -> Callable[[str, Evaluate, Scope], None]:

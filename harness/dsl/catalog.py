@@ -1,6 +1,6 @@
 """The tools and models that an agent may name."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -9,6 +9,7 @@ from harness.dsl.problems import Document, Place, suggest
 from harness.dsl.templates import Template
 
 T = TypeVar("T")
+MAX_NESTING = 8
 
 
 @dataclass
@@ -20,6 +21,26 @@ class Catalog:
     tools: dict[str, plan.Tool | None] = field(default_factory=dict)
     models: dict[str, plan.Model | None] = field(default_factory=dict)
     documents: dict[str, Document] = field(default_factory=dict)
+    agent_files: dict[str, Document] = field(default_factory=dict)
+    agents: dict[str, plan.Plan | None] = field(default_factory=dict)  # those compiled so far
+    compiling: list[str] = field(default_factory=list)
+    compile: Callable[[Document, "Catalog"], plan.Plan | None] | None = None
+
+    def agent(self, name: str, at: Place | None = None) -> plan.Plan | None:
+        """Compiled when first named, since a parent needs its sub-agent's types."""
+        if at and look_up("agent", name, self.agent_files, at) is None:
+            return None
+        if at and name in self.compiling:
+            at.error(f"these agents call each other: {' -> '.join([*self.compiling, name])}")
+        elif at and len(self.compiling) >= MAX_NESTING:
+            at.error(f"agents call agents deeper than the limit of {MAX_NESTING}")
+        elif name not in self.agents:
+            assert self.compile
+            document = self.agent_files[name]
+            self.compiling.append(name)
+            compiled = None if document.value is None else self.compile(document, self)
+            self.agents[self.compiling.pop()] = None if document.problems else compiled
+        return self.agents.get(name)
 
 
 def look_up(what: str, name: str, among: Mapping[str, T | None], at: Place) -> T | None:
@@ -28,7 +49,7 @@ def look_up(what: str, name: str, among: Mapping[str, T | None], at: Place) -> T
     return among.get(name)
 
 
-def check_input(tool: plan.Tool, given: Template, at: Place) -> None:
+def check_input(tool: plan.Tool | plan.Plan, given: Template, at: Place) -> None:
     properties = tool.input.json.get("properties", {})
     fields = {
         key: child.or_null(isinstance(properties.get(key), dict) and "default" in properties[key])

@@ -1,6 +1,7 @@
 """Compile an agent file into a plan."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 
 from harness import values
@@ -8,9 +9,10 @@ from harness.dsl import config, cron, loader, plan, schemas, sections, types
 from harness.dsl.catalog import Catalog
 from harness.dsl.compile_graph import Graphs
 from harness.dsl.compile_step import Usage
+from harness.dsl.compile_thinking import with_remembering
 from harness.dsl.compile_tool import RUN, SETTINGS, optional, with_personal
 from harness.dsl.problems import Document, Place, suggest
-from harness.dsl.templates import Template, Templates
+from harness.dsl.templates import Template, Templates, steps_named_in
 from harness.dsl.types import ANY, STRING, Type
 from harness.values import Json
 
@@ -48,7 +50,7 @@ def compile_agent(document: Document, catalog: Catalog) -> plan.Plan | None:
     answers += [s.action.output for s in main.steps.values() if isinstance(s.action, plan.Stop)]
     _check_personal(agent, at, filter(None, answers))
     on_failure = _handlers(graphs, source, root / "on_failure", names | {"error": _ERROR})
-    on_success = _handlers(graphs, source, root / "on_success", names)
+    on_success = with_remembering(main, _handlers(graphs, source, root / "on_success", names))
     if turn is not None:
         turn = at_start.text(values.as_text(turn), at / "one_at_a_time", required=True)
 
@@ -59,6 +61,7 @@ def compile_agent(document: Document, catalog: Catalog) -> plan.Plan | None:
         if fault := input_schema.fault(input_schema.with_defaults(agent.schedule.input or {})):
             (at / "schedule" / "input").error(f"this is not a valid input: {fault[1]}")
     needed = set(agent.permissions).union(*(tool.permissions for tool in usage.tools.values()))
+    needed = needed.union(*(sub.permissions for sub in usage.agents.values()))
     grants = {
         permission: sorted(
             role for role, held in catalog.project.roles.items() if permission in held
@@ -66,7 +69,12 @@ def compile_agent(document: Document, catalog: Catalog) -> plan.Plan | None:
         for permission in sorted(needed)
     }
     documents = [document, *(catalog.documents[tool.file] for tool in usage.tools.values())]
+    documents += [catalog.agent_files[name] for name in usage.agents]
     settings = _settings(catalog, usage, grants)
+    steps = {**main.steps, **on_failure.steps, **on_success.steps}
+    output_type = types.either(
+        *(answer.type for answer in answers if answer and answer is not static_fallback)
+    )
     meaning = [[d.value for d in documents], settings]
     files = {d.file: d.text for d in documents}
     if catalog.settings and settings:
@@ -83,13 +91,55 @@ def compile_agent(document: Document, catalog: Catalog) -> plan.Plan | None:
         main=main,
         on_failure=on_failure,
         on_success=on_success,
-        steps={**main.steps, **on_failure.steps, **on_success.steps},
+        steps=steps,
+        output_type=output_type,
+        marks=types.marks(output_type),
+        streamed=_streamed(agent, main, source),
+        agents=usage.agents,
+        functions=frozenset(
+            t.config.python.function for t in usage.tools.values() if t.config.python
+        ),
+        writes=any(tool.writes for tool in usage.tools.values()),
+        has_session=any(step.has_session for step in main.steps.values()),
         tools=usage.tools,
         models=usage.models,
         grants={permission: frozenset(roles) for permission, roles in grants.items()},
         egress=catalog.project.egress,
         files=files,
         digest=hashlib.sha256(values.encode(meaning)).hexdigest(),
+    )
+
+
+def _streamed(agent: config.Agent, main: plan.Graph, source: Json) -> frozenset[str]:
+    """Only text that the caller would get anyway, with no rule of `pii` to apply first."""
+    last = (
+        [entry.get("id") for entry in source["steps"][-1:] if isinstance(entry, dict)]
+        if main.steps
+        else []
+    )
+    named = (
+        steps_named_in(agent.output)
+        if agent.output is not None
+        else [agent.entrypoint]
+        if agent.entrypoint
+        else last
+    )
+    whole = values.as_text(agent.output)
+    return frozenset(
+        name
+        for name in named
+        if isinstance(name, str)
+        and (step := main.steps.get(name))
+        and isinstance(step.config, config.Prompted)
+        and step.config.output_schema is None
+        and not step.for_each
+        and (
+            agent.output is None
+            or re.search(
+                rf"{{{{\s*steps\.{re.escape(name)}\.output(\.text)?\s*(\?\?[^}}]*)?}}}}", whole
+            )
+        )
+        and set(agent.pii.values()) <= {"keep"}
     )
 
 

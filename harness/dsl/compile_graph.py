@@ -89,9 +89,18 @@ class Graphs:
     def _is_barrier(self, step: config.Step) -> bool:
         if step.approval or isinstance(step, config.Ask | config.Wait | config.Stop):
             return True
-        names = [getattr(step, "tool", None), step.fallback and step.fallback.tool]
+        entries = step.tools if isinstance(step, config.AgentLoop) else []
+        names = [
+            getattr(step, "tool", None),
+            step.fallback and step.fallback.tool,
+            *(e.tool for e in entries),
+        ]
         tools = [self.catalog.tools.get(name) for name in names if isinstance(name, str)]
-        return any(tool.writes or tool.question for tool in tools if tool)
+        # Another agent may write, wait or ask.
+        is_agent = isinstance(step, config.AgentCall) or any(
+            e.tool not in self.catalog.tools for e in entries
+        )
+        return is_agent or any(tool.writes or tool.question for tool in tools if tool)
 
 
 def _read_step(entry: Json, at: Place) -> config.Step | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from harness.dsl import config, durations, plan, schemas, types
+from harness.dsl import compile_thinking, config, durations, plan, types
 from harness.dsl.catalog import Catalog, check_input, look_up
 from harness.dsl.compile_tool import compile_question, optional
 from harness.dsl.problems import Place
@@ -11,6 +11,7 @@ from harness.dsl.types import ANY, BOOLEAN, STRING, Type
 from harness.values import Json
 
 READS_AT_ONCE = 8
+_CALLS = (config.ToolCall, config.Prompted, config.AgentCall, config.Embed)
 _DECISION = types.object_of(approved=BOOLEAN, by=STRING.or_null(), comment=STRING)
 _NOTHING = plan.Set(Template(lambda _: None, ANY, ()))  # stands in for a step with errors
 
@@ -21,9 +22,14 @@ class Usage:
 
     tools: dict[str, plan.Tool] = field(default_factory=dict)
     models: dict[str, plan.Model] = field(default_factory=dict)
+    agents: dict[str, plan.Plan] = field(default_factory=dict)
     references: list[Reference] = field(default_factory=list)
     skippable: set[str] = field(default_factory=set)
     input_schemas: dict[str, Json] = field(default_factory=dict)  # of fields passed to a tool
+
+
+def _or_nothing(action: plan.Action | None, output: Type) -> tuple[plan.Action, Type]:
+    return action or _NOTHING, output
 
 
 class StepCompiler:
@@ -45,10 +51,10 @@ class StepCompiler:
             if step.model_fields_set & (config.Approval.model_fields.keys() - {"when"}):
                 (at / "approval").key_error("put the question's keys here or beside it, not both")
             action, question = plan.Ask(question), None
-        writes = isinstance(action, plan.ToolCall) and action.tool.writes
+        writes = plan.can_write(action)
         fallback = self.fallback(step.fallback, action) if step.fallback else None
         static = optional(templates, step.static_fallback, at / "static_fallback")
-        if static and (writes or not isinstance(step, config.ToolCall | config.LlmCall)):
+        if static and (writes or not isinstance(step, _CALLS)):
             message = "only a read or a model call can have one: it would stand for something done"
             (at / "static_fallback").key_error(f"static_fallback is not allowed here; {message}")
         for key, other in (
@@ -112,7 +118,19 @@ class StepCompiler:
                 call = self.tool_call(step.tool, step.input, at)
                 return (call, call.tool.output_type) if call else (_NOTHING, ANY)
             case config.LlmCall():
-                return self.llm_call(step)
+                return _or_nothing(*compile_thinking.llm_call(self, step))
+            case config.AgentLoop():
+                return _or_nothing(*compile_thinking.agent_loop(self, step))
+            case config.Embed():
+                return _or_nothing(*compile_thinking.embed(self, step))
+            case config.AgentCall():
+                agent = self.agent(step.agent, at / "agent")
+                given = self.input_of(agent, step.input, at / "input")
+                if any(label.card for _, label in types.labels(given.type)):
+                    (at / "input").error("card data can't be passed to another agent")
+                return (
+                    (plan.AgentCall(agent, given), agent.output_type) if agent else (_NOTHING, ANY)
+                )
             case config.Ask():
                 asked = step.model_copy(update={"when": None})  # that one is the step's own
                 return plan.Ask(compile_question(asked, templates, at)), _DECISION
@@ -132,49 +150,43 @@ class StepCompiler:
                 return plan.Stop(output), output.type
         raise AssertionError(step)
 
+    def tool(self, name: str, at: Place) -> plan.Tool | None:
+        if tool := look_up("tool", name, self.catalog.tools, at):
+            self.usage.tools[name] = tool
+        return tool
+
+    def agent(self, name: str, at: Place) -> plan.Plan | None:
+        if agent := self.catalog.agent(name, at):
+            self.usage.agents |= {name: agent, **agent.agents}
+            self.usage.tools |= agent.tools
+            self.usage.models |= agent.models
+        return agent
+
     def tool_call(self, name: str, source: Json, at: Place) -> plan.ToolCall | None:
+        tool = self.tool(name, at / "tool")
+        given = self.input_of(tool, source, at / "input")
+        return plan.ToolCall(tool, given) if tool else None
+
+    def input_of(self, target: plan.Tool | plan.Plan | None, source: Json, at: Place) -> Template:
         source = {} if source is None else source
-        given = self.templates.value(source, at / "input")
-        tool = look_up("tool", name, self.catalog.tools, at / "tool")
-        if tool is None:
-            return None
-        self.usage.tools[name] = tool
-        properties = tool.input.json.get("properties", {})
-        check_input(tool, given, at / "input")
-        for key, value in source.items() if isinstance(source, dict) else ():
-            if (passed := input_field(value)) and key in properties:
-                self.usage.input_schemas.setdefault(passed, properties[key])
-        return plan.ToolCall(tool, given)
-
-    def llm_call(self, step: config.LlmCall) -> tuple[plan.Action, Type]:
-        at = self.at
-        system = (
-            self.prompt(step.system_prompt, at / "system_prompt") if step.system_prompt else None
-        )
-        user = self.prompt(step.user_prompt, at / "user_prompt")
-        schema = None
-        if step.output_schema is not None:
-            schema = schemas.compile_schema(step.output_schema, at / "output_schema")
-            if schema.type.kind not in ("object", "any"):
-                (at / "output_schema").error("a model's output is a mapping of fields")
-        output = schema.type if schema else types.object_of(text=STRING)
-        model = look_up("model", step.model, self.catalog.models, at / "model")
-        if model is None:
-            return _NOTHING, output
-        self.usage.models[step.model] = model
-        options = step.model_dump(include={"temperature", "max_tokens"}, exclude_none=True)
-        return plan.LlmCall(model, system, user, schema, options), output
-
-    def prompt(self, source: str, at: Place) -> Template:
-        prompt = self.templates.text(source, at)
-        if (label := prompt.type.label) and label.card:
-            at.error(f"card data ({label.origin}) can't reach a model; pick the fields it needs")
-        return prompt
+        given = self.templates.value(source, at)
+        if target:
+            check_input(target, given, at)
+            properties = target.input.json.get("properties", {})
+            for key, value in source.items() if isinstance(source, dict) else ():
+                if (passed := input_field(value)) and key in properties:
+                    self.usage.input_schemas.setdefault(passed, properties[key])
+        return given
 
     def fallback(self, use: config.ToolUse, action: plan.Action) -> plan.ToolCall | None:
         at = self.at / "fallback"
-        if not isinstance(self.step, config.ToolCall | config.LlmCall):
+        if not isinstance(self.step, _CALLS):
             at.key_error("only a tool or model call can have a fallback")
+            return None
+        if plan.can_write(action) and not isinstance(action, plan.ToolCall):
+            at.key_error(
+                "this step may have made some of its writes, so nothing can stand in for it"
+            )
             return None
         source = getattr(self.step, "input", None) if use.input is None else use.input
         call = self.tool_call(use.tool, source, at)
@@ -196,9 +208,11 @@ class StepCompiler:
         self, use: config.ToolUse, action: plan.Action, output: Type
     ) -> plan.ToolCall | None:
         at = self.at / "compensate"
-        if action is not _NOTHING and not (
-            isinstance(action, plan.ToolCall) and action.tool.writes
-        ):
+        if isinstance(action, plan.AgentLoop):
+            at.key_error(
+                "a loop's writes aren't known in advance; offer it an agent that compensates"
+            )
+        elif action is not _NOTHING and not plan.can_write(action):
             at.key_error("only a write can be compensated")
         # Here the step's own output is that of the one write being undone, even with for_each.
         names = self.templates.names

@@ -44,10 +44,15 @@ def compile_tool(document: Document) -> plan.Tool | None:
     output = schemas.compile_schema(
         "any" if tool.output_schema is None else tool.output_schema, at / "output_schema"
     )
+    kinds = [kind for kind in config.TOOL_KINDS if getattr(tool, kind)]
+    if len(kinds) != 1:
+        at.key_error(f"a tool needs exactly one of: {', '.join(config.TOOL_KINDS)}")
+        return None
+    http = tool.http
     _check_governance(tool, at)
     output_type = with_personal(
         output.type, tool.personal, tool.name, at / "personal", card=tool.sensitivity == "PCI"
-    ).or_null(bool(tool.http.not_found))
+    ).or_null(bool(http and http.not_found))
     if tool.subject:
         with_personal(output.type, [tool.subject], tool.name, at / "subject")
 
@@ -69,8 +74,11 @@ def compile_tool(document: Document) -> plan.Tool | None:
         marks=types.marks(output_type),
         key=templates.text(key, at / "idempotency_key", required=True) if key else None,
         question=compile_question(approval, templates, at / "approval") if approval else None,
-        request=_request(tool.http, Templates(names | _CONNECTION), at / "http"),
-        endpoint=_digest(tool.http.url, tool.http.headers),
+        request=_request(http, Templates(names | _CONNECTION), at / "http") if http else None,
+        endpoint=_digest(http.url, http.headers)
+        if http
+        else _digest(document.value["tool"].get(kinds[0])),
+        kind=kinds[0],
     )
 
 
@@ -82,11 +90,15 @@ def _check_governance(tool: config.Tool, at: Place) -> None:
     if tool.sensitivity != "PUBLIC" and not tool.personal:
         message = f"a {tool.sensitivity} tool must list its personal fields: personal: [email]"
         (at / "sensitivity").error(message)
-    if tool.auth_level == "READ_ONLY" and tool.http.method in ("PUT", "PATCH", "DELETE"):
+    if (
+        tool.http
+        and tool.auth_level == "READ_ONLY"
+        and tool.http.method in ("PUT", "PATCH", "DELETE")
+    ):
         # Reads are retried freely and run at once, so a mislabelled write would happen twice.
         message = f"{tool.http.method} changes things; use WRITE or WRITE_WITH_APPROVAL"
         (at / "auth_level").error(message)
-    if tool.auth_level != "READ_ONLY" and "method" not in tool.http.model_fields_set:
+    if tool.http and tool.auth_level != "READ_ONLY" and "method" not in tool.http.model_fields_set:
         (at / "http").key_error(_NEEDS_METHOD)
     if tool.idempotency_key is not None and "{{" not in tool.idempotency_key:
         message = "with a fixed key, every call after the first is ignored; build it from the input"

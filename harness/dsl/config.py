@@ -46,14 +46,24 @@ class Section(BaseModel):
         return value
 
 
+class Price(Section):
+    """For a million tokens."""
+
+    input: Amount
+    output: Amount = Decimal(0)
+    cached_input: Amount | None = None
+
+
 class Model(Section):
-    protocol: Literal["openai-chat"]
-    base_url: str = Field(description="Up to, and without, /chat/completions.")
+    protocol: Literal["openai-chat", "openai-responses", "anthropic"]
+    base_url: str = Field(description="Such as https://api.openai.com/v1.")
     model: str = Field(description="The provider's name for the model.")
     api_key: str | None = Field(
         default=None, description='A reference, such as "{{secret.LLM_KEY}}".'
     )
     headers: dict[str, str] = {}
+    fallback: str | None = Field(default=None, description="The model that answers in an outage.")
+    price: Price | None = Field(default=None, description="Default: the provider's published one.")
     trusted: bool = Field(default=False, description="May it see personal data unmasked?")
     timeout: Duration = Field(default=120, description="For one attempt.")
 
@@ -126,6 +136,13 @@ class Http(Section):
     pool: Pool = Field(default_factory=Pool)
 
 
+class Python(Section):
+    function: Name = Field(description="A function that is marked with @tool.")
+
+
+TOOL_KINDS = ("http", "python")
+
+
 class Tool(Section):
     name: Name
     description: str = ""
@@ -149,7 +166,9 @@ class Tool(Section):
     input_schema: SchemaSource = None
     output_schema: SchemaSource = None
     approval: Approval | None = None
-    http: Http
+    cost: Amount | None = Field(default=None, description="What one call costs, for the ledger.")
+    http: Http | None = None
+    python: Python | None = None
 
 
 class Retry(Section):
@@ -189,14 +208,72 @@ class ToolCall(Step):
     input: Any = None
 
 
-class LlmCall(Step):
-    type: Literal["llm_call"]
+class Prompted(Step):
     model: str
     system_prompt: str | None = None
     user_prompt: str
     output_schema: SchemaSource = None
     temperature: Amount | None = None
     max_tokens: int | None = Field(default=None, ge=1)
+
+
+class LlmCall(Prompted):
+    type: Literal["llm_call"]
+
+
+class LoopTool(Section):
+    tool: str | None = None
+    agent: str | None = None
+    with_: dict[str, Any] = Field(
+        default={}, alias="with", description="Arguments that the model neither sees nor sets."
+    )
+
+
+class Memory(Section):
+    session: bool = Field(
+        default=True, description="Carry the conversation on in the caller's session."
+    )
+    long_term: str | None = Field(
+        default=None, description="The embedding model that recalls a subject's past."
+    )
+    recall: int = Field(default=3, ge=1, le=20, description="How many memories to bring in.")
+    summarise_after: int = Field(default=24_000, ge=100, description="Tokens of conversation.")
+
+
+_NamedTool = Annotated[
+    LoopTool,
+    BeforeValidator(
+        lambda x: {"tool": x} if isinstance(x, str) else x, json_schema_input_type=str | LoopTool
+    ),
+]
+_MemorySetting = Annotated[
+    Memory,
+    BeforeValidator(
+        lambda x: {"session": x} if isinstance(x, bool) else x, json_schema_input_type=bool | Memory
+    ),
+]
+
+
+class AgentLoop(Prompted):
+    type: Literal["agent_loop"]
+    tools: list[_NamedTool] = Field(default=[], max_length=128)
+    max_turns: int = Field(default=10, ge=1, le=500)
+    max_result_length: int = Field(
+        default=8000, ge=100, description="Characters of a result that the model sees."
+    )
+    memory: _MemorySetting = Field(default_factory=Memory)
+
+
+class AgentCall(Step):
+    type: Literal["agent_call"]
+    agent: str
+    input: Any = None
+
+
+class Embed(Step):
+    type: Literal["embed"]
+    model: str
+    text: str
 
 
 class Ask(Step, Approval):
@@ -221,16 +298,24 @@ class Stop(Step):
 STEPS: dict[str, type[Step]] = {
     "tool_call": ToolCall,
     "llm_call": LlmCall,
+    "agent_loop": AgentLoop,
+    "agent_call": AgentCall,
+    "embed": Embed,
     "approval": Ask,
     "wait": Wait,
     "set": Set,
     "stop": Stop,
 }
-AnyStep = ToolCall | LlmCall | Ask | Wait | Set | Stop
+AnyStep = ToolCall | LlmCall | AgentLoop | AgentCall | Embed | Ask | Wait | Set | Stop
 
 
 class Sla(Section):
     p95: Duration
+
+
+class Budget(Section):
+    tokens: int | None = Field(default=None, ge=1)
+    cost: Amount | None = None
 
 
 class Schedule(Section):
@@ -255,6 +340,7 @@ class Agent(Section):
     timeout: Duration | None = Field(
         default=None, description="Waiting for a person is not counted."
     )
+    budget: Budget | None = Field(default=None, description="For one run, with its sub-agents.")
     sla: Sla | None = None
     schedule: Schedule | None = None
     static_fallback: Any = Field(

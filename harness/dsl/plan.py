@@ -59,9 +59,9 @@ class Tool:
     marks: tuple[Mark, ...]
     key: Template | None
     question: Question | None
-    request: HttpRequest
+    request: HttpRequest | None
     endpoint: str  # a digest of where and how it connects
-    kind: str = "http"
+    kind: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,11 +80,49 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class LlmCall:
-    model: Model
+    models: tuple[Model, ...]  # the first choice, then its fallbacks
     system_prompt: Template | None
     user_prompt: Template
     schema: Schema | None
     options: Mapping[str, Json]
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """A tool or an agent that a loop's model may call."""
+
+    name: str
+    target: "Tool | Plan"
+    fixed: Template
+    schema: Json  # of the arguments that are the model's to give
+
+    @property
+    def writes(self) -> bool:
+        return self.target.writes
+
+    @property
+    def marks(self) -> tuple[Mark, ...]:
+        return self.target.marks
+
+
+@dataclass(frozen=True, slots=True)
+class AgentLoop:
+    ask: LlmCall
+    offers: Mapping[str, Offer]
+    config: config.AgentLoop
+    embedder: Model | None
+
+
+@dataclass(frozen=True, slots=True)
+class AgentCall:
+    agent: "Plan"
+    input: Template
+
+
+@dataclass(frozen=True, slots=True)
+class Embed:
+    model: Model
+    text: Template
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +145,15 @@ class Stop:
     output: Template
 
 
-Action: TypeAlias = ToolCall | LlmCall | Ask | Wait | Set | Stop
+Action: TypeAlias = ToolCall | LlmCall | AgentLoop | AgentCall | Embed | Ask | Wait | Set | Stop
+
+
+def can_write(action: Action) -> bool:
+    if isinstance(action, AgentLoop):
+        return any(offer.writes for offer in action.offers.values())
+    if isinstance(action, AgentCall):
+        return action.agent.writes
+    return isinstance(action, ToolCall) and action.tool.writes
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,12 +180,22 @@ class Step:
     def questions(self) -> list[Question]:
         calls = (self.action, self.fallback, self.compensate)
         found = [call.tool.question for call in calls if isinstance(call, ToolCall)]
+        offers = self.action.offers.values() if isinstance(self.action, AgentLoop) else ()
+        found += [offer.target.question for offer in offers if isinstance(offer.target, Tool)]
         found += [self.question, self.action.question if isinstance(self.action, Ask) else None]
         return [question for question in found if question]
 
     @property
     def writes(self) -> bool:
-        return isinstance(self.action, ToolCall) and self.action.tool.writes
+        return can_write(self.action)
+
+    @property
+    def has_session(self) -> bool:
+        return (
+            isinstance(self.action, AgentLoop)
+            and self.action.config.memory.session
+            and not self.for_each
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,13 +216,20 @@ class Plan:
     permissions: frozenset[str]
     turn: Template | None
     output: Template
+    output_type: Type  # of any answer that it completes with
+    marks: tuple[Mark, ...]
+    streamed: frozenset[str]  # the steps whose text is the answer
     static_fallback: Template | None
     main: Graph
     on_failure: Graph
     on_success: Graph
     steps: Mapping[str, Step]  # of all three
-    tools: Mapping[str, Tool]
+    tools: Mapping[str, Tool]  # with those of its sub-agents, like the models
     models: Mapping[str, Model]
+    agents: Mapping[str, "Plan"]  # its sub-agents, and theirs
+    functions: frozenset[str]  # those that a process needs to run it
+    writes: bool
+    has_session: bool
     grants: Mapping[str, frozenset[str]]  # for each permission that it needs, who holds it
     egress: Egress
     files: Mapping[str, str]  # its text by path; of bizbuddy.yaml, the parts that bear on it

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.dsl import config, loader, plan, sections
-from harness.dsl.catalog import Catalog, recheck_tool
+from harness.dsl.catalog import Catalog, look_up, recheck_tool
 from harness.dsl.compile_agent import compile_agent
 from harness.dsl.compile_tool import compile_model, compile_tool
 from harness.dsl.problems import Document, Place, Problem
@@ -53,10 +53,10 @@ def read_folder(folder: Path) -> dict[str, bytes]:
 def compile_files(files: Mapping[str, bytes]) -> Repository:
     documents = {name: loader.load(name, files[name]) for name in sorted(files)}
     catalog = _catalog(documents)
-    agents: dict[str, plan.Plan | None] = {}
     for name, document in documents.items():
-        if name.startswith("agents/") and document.value is not None:
-            _register(agents, "agent", document, compile_agent(document, catalog))
+        if name.startswith("agents/"):
+            _register(catalog.agent_files, "agent", document, document)
+    agents = {name: catalog.agent(name) for name in catalog.agent_files}
     problems = sorted({problem for document in documents.values() for problem in document.problems})
     if problems:
         return Repository({}, {}, problems)
@@ -69,7 +69,7 @@ def compile_files(files: Mapping[str, bytes]) -> Repository:
 
 
 def _catalog(documents: dict[str, Document]) -> Catalog:
-    catalog = Catalog(config.Project(), documents=documents)
+    catalog = Catalog(config.Project(), documents=documents, compile=compile_agent)
     for name, document in documents.items():
         if name.startswith("tools/"):
             tool = None if document.value is None else compile_tool(document)
@@ -97,6 +97,13 @@ def _read_settings(catalog: Catalog, document: Document) -> None:
     models = source.pop("models") if isinstance(source.get("models"), dict) else {}
     catalog.project = sections.read(config.Project, source, at) or catalog.project
     for name, entry in models.items():
+        if isinstance(entry, dict) and isinstance(entry.get("fallback"), str):
+            look_up(
+                "model",
+                entry["fallback"],
+                {k: x for k, x in models.items() if k != name},
+                at / "models" / name / "fallback",
+            )
         model = sections.read(config.Model, entry, at / "models" / name)
         catalog.models[name] = compile_model(name, model, at / "models" / name) if model else None
 

@@ -15,6 +15,8 @@ from harness.values import Json, Mark
 
 
 def end(context: Context, answer: dict[str, Json]) -> None:
+    if context.identity.parent:
+        answer["spent"] = {"tokens": context.state.tokens, "cost": context.state.cost}
     context.record(Kind.RUN_ENDED, **answer)
     if "callback_url" in context.state.accepted:
         due_at = ids.moment(context.now)
@@ -24,7 +26,11 @@ def end(context: Context, answer: dict[str, Json]) -> None:
 
 
 def success(context: Context, template: Template) -> dict[str, Json]:
-    return {"status": "completed", **_output(context, template)}
+    answer = {"status": "completed", **_output(context, template)}
+    if context.identity.parent:  # real values pass between runs, as they do between steps
+        real = template.render(context.scope)
+        answer["for_parent"] = {"output": real, "known": context.state.known.within(real)}
+    return answer
 
 
 def failure(context: Context, halt: dict[str, Json]) -> dict[str, Json]:

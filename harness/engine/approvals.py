@@ -12,6 +12,7 @@ from harness.errors import Conflict, Denied, Invalid
 from harness.journal import actions, reader
 from harness.journal.events import Kind
 from harness.models import Approval
+from harness.versions import plans
 
 MAX_COMMENT = 2000
 
@@ -50,6 +51,13 @@ def record_decision(
         raise Invalid(_("Say why you reject it: a rejection needs a comment."), "comment")
     if len(comment) > MAX_COMMENT:
         raise Invalid(_("A comment is limited to %d characters.") % MAX_COMMENT, "comment")
+    rows = reader.stored([run.id], seq__lte=run.seq)[run.id]
+    if approve and reader.first_break(run, plans.compiled(run.version_id).digest, rows):
+        raise Conflict(
+            _(
+                "The journal of this run has been altered, so what it asks can't be trusted. Tell an auditor."
+            )
+        )
     masked = (
         reader.fold(run.trace_id, reader.entries(run)).known.mask_text(comment) if comment else ""
     )

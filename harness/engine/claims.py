@@ -1,7 +1,7 @@
 """Who owns a run: claiming free ones, and freeing those that nobody is executing."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import connection
 from django.db.models import Case, F, QuerySet, Value, When
@@ -15,6 +15,14 @@ SUSPECT_AFTER = 2
 if it crashes again that one is parked, and its neighbours aren't."""
 
 
+class Skills(NamedTuple):
+    """The runs that a worker can take."""
+
+    general: bool = True  # any that needs no code of its own
+    versions: Collection[int] = ()  # those whose functions it has
+    traces: Collection[str] = ()  # those that it started for itself, with their children
+
+
 def claim(
     owner: str,
     most: int,
@@ -22,11 +30,20 @@ def claim(
     *,
     suspects: bool = False,
     except_agents: Collection[str] = (),
+    skills: Skills | None = None,
 ) -> list[Run]:
     """Take the named runs if they are ready, or else those that have been due the longest."""
     table, key = Run._meta.db_table, Run._meta.pk
     conditions = ["owner = ''", f"crashes {'>=' if suspects else '<'} {SUSPECT_AFTER}"]
     parameters: list[Any] = []
+    skills = skills or Skills()
+    takes = ["NOT needs_code AND mode <> 'test'"] if skills.general else ["FALSE"]
+    if skills.versions:
+        takes.append(f"mode <> 'test' AND version_id IN ({_places(skills.versions)})")
+    if skills.traces:
+        takes.append(f"trace_id IN ({_places(skills.traces)})")
+    conditions.append(f"({' OR '.join(takes)})")
+    parameters += [*skills.versions, *skills.traces]
     if except_agents:
         conditions.append(f"agent NOT IN ({_places(except_agents)})")
         parameters += except_agents
@@ -45,7 +62,7 @@ def claim(
     return list(Run.objects.raw(statement, [*parameters, most, owner]))
 
 
-def _places(among: Collection[str]) -> str:
+def _places(among: Collection[object]) -> str:
     return ", ".join(["%s"] * len(among))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from harness import threads
-from harness.calls.context import Context, Effects, Job
+from harness.calls.context import Context, Effects, Job, Pending
 from harness.engine import channel, doorbell, signals, turns
 from harness.engine.outcomes import Outcome
 from harness.engine.progress import Outlook, Progress
@@ -16,29 +16,20 @@ from harness.journal import reader
 from harness.journal.addresses import unit_of
 from harness.journal.events import Entry, Kind, Stored
 from harness.journal.journal import Behind, Journal
-from harness.journal.writes import Projection
+from harness.journal.writes import Identity, Projection
 from harness.models import Run, Signal, connections
 from harness.models.ids import moment
-from harness.models.runs import Reason
+from harness.models.runs import UNFINISHED, Reason
 from harness.versions import plans
 
-_MOST_PRESSING_FIRST = (
-    Reason.WRITE_IN_DOUBT,
-    Reason.COMPENSATION_FAILED,
-    Reason.RESTORED,
-    Reason.CIRCUIT,
-    Reason.APPROVAL,
-    Reason.BACKOFF,
-    Reason.TURN,
-    Reason.TIMER,
-)
 _LOOK = Entry("look")
 
 
 class Owner(Protocol):
     id: str
-    effects: Effects
     draining: bool
+
+    def effects_for(self, run: Identity) -> Effects: ...
 
     def wake_by(self, milliseconds: int) -> None: ...
 
@@ -76,7 +67,7 @@ class Driver:
     def begin(self, journal: Journal) -> None:
         self.journal = journal
         plan = plans.compiled(journal.identity.version_id).plan
-        self.context = Context(journal, plan, self.owner.effects)
+        self.context = Context(journal, plan, self.owner.effects_for(journal.identity))
         self.context.in_flight |= self._in_flight
         self.progress = Progress(self.context)
         self._told_end = False
@@ -151,8 +142,7 @@ class Driver:
         if not self.crashes:
             self.owner.acquit(self)
         if is_news:
-            self._told_end = outcome.ended
-            channel.tell(outcome)
+            self._tell(outcome)
         if not busy:
             self._after_release(outlook, handing_over)
 
@@ -164,13 +154,17 @@ class Driver:
             "running", crashes=self.crashes, degraded=state.degraded, tokens=state.tokens
         )
         if not outlook.done:
-            now.turn = self.journal.identity.turn_value
+            now.turn, now.session = (
+                self.journal.identity.turn_value,
+                self.journal.identity.session_value,
+            )
         if busy:
             now.owner = self.owner.id
         elif not outlook.done:
-            reasons = {wait.reason for wait in outlook.waits}
-            now.reason = next((r.value for r in _MOST_PRESSING_FIRST if r in reasons), "")
-            now.status = "running" if now.reason in ("", Reason.BACKOFF) else "waiting"
+            now.reason = Pending.most_pressing(outlook.waits).reason
+            now.status = (
+                "running" if now.reason in ("", Reason.BACKOFF, Reason.CHILD) else "waiting"
+            )
             now.wake_at = None if outlook.timer is None else moment(outlook.timer)
         if state.end:
             now.status, now.ended_at = state.end["status"], moment(state.ended_at)
@@ -183,9 +177,19 @@ class Driver:
             doorbell.ring(self.journal.identity.id)
         elif outlook.timer is not None:
             self.owner.wake_by(outlook.timer)
-        if outlook.done and (turn := self.journal.identity.turn_value):
+        run = self.journal.identity
+        if outlook.done and (run.turn_value or run.session_value):
             with suppress(*connections.OUTAGE):  # the next in line also looks by itself
-                turns.pass_on(turn)
+                turns.pass_on(run)
+
+    def _tell(self, outcome: Outcome) -> None:
+        self._told_end = outcome.ended
+        channel.tell(outcome)
+        if outcome.run.parent:
+            with suppress(*connections.OUTAGE), connections.borrowed():  # and so does a parent
+                signals.nudge(outcome.run.parent, status__in=UNFINISHED)
+        if outcome.ended and self.context.effects.ended:
+            self.context.effects.ended(outcome.present(outcome.run.principal))
 
     def _call_and_wait(self) -> None:
         context, outlook = self.context, self._outlook

@@ -1,15 +1,18 @@
 """What a person can do to a run: cancel it, or settle a call that waits for an operator."""
 
 from contextlib import suppress
+from decimal import Decimal
 
 from django.db import transaction
 from django.utils.translation import gettext as _
 
 from harness.access import visibility
 from harness.access.principals import May, Principal
+from harness.dsl.plan import Plan
 from harness.engine import signals
 from harness.errors import Conflict, Denied, ErrorType, Failure, Invalid
 from harness.journal import actions, reader
+from harness.journal.addresses import unit_of
 from harness.journal.events import Kind
 from harness.journal.state import Call, RunState
 from harness.models import Run
@@ -94,10 +97,54 @@ def settle(
     return run
 
 
+def raise_limit(
+    operator: Principal,
+    run_id: str,
+    *,
+    turns: int | None = None,
+    tokens: int | None = None,
+    cost: Decimal | None = None,
+) -> Run:
+    """Let a stopped loop go on. By default it gets as much again of what it ran out of."""
+    operator.require(May.OPERATE)
+    run = visibility.run(operator, run_id)
+    stopped = reader.fold(run.trace_id, reader.entries(run)).stopped
+    if not stopped:
+        raise Conflict(_("This run has not stopped at a limit."))
+    plan = plans.compiled(run.version_id).plan
+    with transaction.atomic():
+        if not signals.nudge(run.id, head=run.head):
+            raise Conflict(_("The run has just moved on. Look at it again."))
+        for address, stop in stopped.items():
+            again = as_much_again(plan, address, stop["limit"])
+            more = again | {
+                k: x
+                for k, x in (("turns", turns), ("tokens", tokens), ("cost", cost))
+                if x is not None
+            }
+            signals.send(run, Kind.LIMIT_RAISED, address, operator.name, **more)
+            log_act("limit_raised", operator, run, address=address, **more)
+    return run
+
+
+def as_much_again(plan: Plan, address: str, limit: str) -> dict[str, Json]:
+    budget = plan.config.budget if limit == "budget" else None
+    turns = (
+        getattr(plan.steps[unit_of(address).step].config, "max_turns", 0) if limit == "turns" else 0
+    )
+    return {
+        "turns": turns,
+        "tokens": (budget and budget.tokens) or 0,
+        "cost": (budget and budget.cost) or 0,
+    }
+
+
 def _confirmed(run: Run, call: Call, output: Json) -> dict[str, Json]:
     if output is NOT_GIVEN and call.held == Reason.COMPENSATION_FAILED:
         return {}  # nothing reads a compensation's output
-    tool = plans.compiled(run.version_id).plan.tools[call.target]
+    tool = plans.compiled(run.version_id).plan.tools.get(call.target)
+    if tool is None:  # a sub-agent
+        return {"output": None if output is NOT_GIVEN else output}
     try:
         return door.checked_output(tool, {} if output is NOT_GIVEN else output)
     except Failure as failure:

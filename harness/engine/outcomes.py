@@ -41,6 +41,7 @@ class Outcome:
             "error": end.get("error"),
             "degraded": self.now.degraded,
             "reason": self.now.reason or None,
+            "parent": run.parent,
             "created_at": run.created_at,
             "ended_at": self.now.ended_at,
         }

@@ -61,7 +61,8 @@ class Progress:
 
     def _run_steps(self) -> Outlook | None:
         context, state = self.context, self.state
-        if context.plan.turn and state.turn != "taken" and (outlook := self._take_turn()):
+        takes_turns = context.identity.turn_value or context.identity.session_value
+        if takes_turns and state.turn != "taken" and (outlook := self._take_turn()):
             return outlook
         if (deadline := context.deadline) is not None and deadline <= context.now:
             self._halt(
@@ -95,7 +96,7 @@ class Progress:
         context = self.context
         if context.journal.fence is None:
             return Outlook(more=True)  # its place in the line is its row
-        if turns.take(context.identity.id):
+        if turns.take(context.identity):
             context.record(Kind.TURN_TAKEN)
             return None
         if not self.state.turn:
@@ -114,7 +115,7 @@ class Progress:
         context = self.context
         self._winding_up = self._winding_up or WindingUp(context)
         if waits := self._winding_up.advance():
-            return Outlook(waits, min((w.until for w in waits if w.until), default=None))
+            return Outlook(waits, Pending.most_pressing(waits).until)
         context.scope["error"] = error
         if outlook := self._run(context.plan.on_failure):
             return outlook

@@ -1,6 +1,7 @@
 """What a caller asks for, however the request arrives."""
 
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -32,6 +33,16 @@ class Invocation(BaseModel):
         pattern=_PLAIN,
         description="Gets the run, signed, when it ends.",
     )
+
+
+class More(BaseModel):
+    """What a stopped loop is given. By default, as much again of what it ran out of."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    turns: int | None = Field(default=None, ge=0, le=500)
+    tokens: int | None = Field(default=None, ge=0, le=10**12)
+    cost: Decimal | None = Field(default=None, ge=0, le=10**6, decimal_places=12)
 
 
 @dataclass(slots=True)

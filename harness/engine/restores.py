@@ -6,7 +6,7 @@ last one that this machine saw.
 """
 
 import logging
-import os
+import secrets
 import sqlite3
 from contextlib import closing, suppress
 from datetime import datetime
@@ -20,7 +20,7 @@ from django.utils import timezone
 from harness import conf
 from harness.journal import actions
 from harness.models import Agent, Chore, Key, Run, connections
-from harness.models.runs import UNFINISHED
+from harness.models.runs import UNFINISHED, Status
 from harness.net.keys import keyring
 
 PULSE = "note:pulse"
@@ -30,27 +30,39 @@ log = logging.getLogger(__name__)
 
 def check() -> None:
     """At start-up, before any run is accepted or claimed."""
-    remembered, now, copy = _remembered(), timezone.now(), _which_copy()
-    pulse, _ = Chore.objects.get_or_create(
-        name=PULSE, defaults={"due_at": now, "notes": {"copy": copy}}
-    )
-    if pulse.notes["copy"] != copy or (remembered and remembered > pulse.due_at):
-        hold_writes("system:restore")
+    first = {"due_at": timezone.now(), "notes": {"copy": _which_copy()}}
+    Chore.objects.get_or_create(name=PULSE, defaults=first)
     beat()
 
 
 def beat() -> None:
-    """The database first, so that the file is never ahead of it."""
+    """Look before beating: a process that outlives a restore would wipe out the sign of it."""
+    # The file is read first and written last, so that it is never ahead of a sound database.
+    remembered, row = _remembered(), Chore.objects.filter(name=PULSE)
+    if (pulse := row.first()) is None:
+        return
+    if (remembered and remembered > pulse.due_at) or _is_another_copy(pulse):
+        hold_writes("system:restore")
     now = timezone.now()
-    if Chore.objects.filter(name=PULSE).update(due_at=Greatest("due_at", now)):
-        with suppress(OSError):  # a read-only home leaves the other sign
-            draft = _file().with_suffix(f".{os.getpid()}")
-            draft.write_text(now.isoformat())
-            draft.replace(_file())
+    row.update(due_at=Greatest("due_at", now))
+    with suppress(OSError):  # a read-only home leaves the other sign
+        _file().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft = _file().with_suffix(f".{secrets.token_hex(4)}")  # containers share process ids
+        draft.write_text(now.isoformat())
+        draft.replace(_file())
+
+
+def _is_another_copy(pulse: Chore) -> bool:
+    if pulse.notes["copy"] == (copy := _which_copy()):
+        return False
+    pulse.refresh_from_db()  # another process may have dealt with it between those two reads
+    return bool(pulse.notes["copy"] != copy)
 
 
 def hold_writes(by: str) -> int:
     with transaction.atomic():
+        # A new row version. The one that a restore gave it, the next restore may give it again.
+        Key.objects.filter(name="digests").update(wrapped=F("wrapped"))
         known = {
             "due_at": max(timezone.now(), _remembered() or timezone.now()),
             "notes": {"copy": _which_copy()},
@@ -58,6 +70,8 @@ def hold_writes(by: str) -> int:
         Chore.objects.update_or_create(name=PULSE, defaults=known)
         moving = Q(status__in=UNFINISHED) | Q(wake_at__isnull=False) | ~Q(owner="") | ~Q(reason="")
         held = Run.objects.filter(moving).update(restored=True, signals=F("signals") + 1)
+        # A failed run may have been retried since, and paid.
+        Run.objects.filter(status=Status.FAILED).update(restored=True)
         # The ticks since the backup have had their runs, though nothing here says so.
         Agent.objects.filter(next_tick__lt=timezone.now()).update(next_tick=None)
         actions.record("database_restored", by, runs=held)

@@ -17,7 +17,7 @@ from harness.journal import reader
 from harness.journal.addresses import unit_of
 from harness.journal.events import Kind
 from harness.journal.state import RunState
-from harness.models import Run
+from harness.models import Ending, Run
 from harness.models.runs import Reason, Status
 from harness.values import Json
 from harness.versions import plans
@@ -51,12 +51,30 @@ def retry(operator: Principal, run_id: str) -> Run:
                 ended_at=None,
                 error_type="",
                 turn=F("turn_value"),
+                session=F("session_value"),
                 has_turn=False,
+                retried=True,
             )
             redo = what_to_redo(plans.compiled(run.version_id).plan, state)
+            _retry_children(
+                operator, run, [state.calls[address].key for address in redo["send_again"]]
+            )
+            Ending.objects.filter(run=run).update(ended=False)  # it is counted when it ends again
             signals.send(run, Kind.RUN_RETRIED, "", operator.name, **redo)
         log_act("run_retried", operator, run)
     return run
+
+
+def _retry_children(operator: Principal, run: Run, keys: list[str | None]) -> None:
+    for child in Run.objects.filter(parent=run.id).exclude(status=Status.COMPLETED):
+        if child.id in keys and child.status != Status.FAILED:
+            raise Conflict(
+                _(
+                    "Its sub-agent's run was rejected or cancelled, so it can't go on. Start a new run."
+                )
+            )
+        if child.id in keys:
+            retry(operator, child.id)
 
 
 def _refuse_if_overtaken(run: Run) -> None:
@@ -113,9 +131,24 @@ def what_to_redo(plan: Plan, state: RunState) -> dict[str, Json]:
     }
     stale = set(filter(is_stale, units))
     unfinished = {address for address in units - stale if not is_finished(address)}
+    # A loop or a sub-agent may have made writes on the way, so it goes on instead of starting over.
+    reopened = {
+        a for a in unfinished if plan.steps[unit_of(a).step].type in ("agent_loop", "agent_call")
+    }
+    unfinished -= reopened
+    failed = [
+        a
+        for a, call in state.calls.items()
+        if call.error and not call.refusal and unit_of(a).address in reopened
+    ]
     # The same input was approved and never carried out, so the approval stands.
     approved = {address for address in unfinished if not plan.rechecks(unit_of(address).step)}
-    return {"forget": sorted(stale | unfinished), "keep_approvals": sorted(approved)}
+    return {
+        "forget": sorted(stale | unfinished),
+        "keep_approvals": sorted(approved),
+        "reopen": sorted(reopened),
+        "send_again": failed,
+    }
 
 
 def _is_undone(state: RunState, address: str) -> bool:

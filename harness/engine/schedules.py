@@ -1,6 +1,6 @@
 """Start an agent on its schedule, once for each tick."""
 
-from contextlib import suppress
+import logging
 from datetime import UTC, datetime
 
 from django.utils import timezone
@@ -11,11 +11,13 @@ from harness.engine import accept
 from harness.engine.requests import Request
 from harness.errors import Denied, Refusal, Unavailable
 from harness.journal import actions
-from harness.models import Agent
+from harness.models import Agent, connections
 from harness.versions import plans
 
 SCHEDULER = "system:schedule"
 MOST_CAUGHT_UP = 100
+
+log = logging.getLogger(__name__)
 
 
 def of(agent: Agent) -> config.Schedule | None:
@@ -40,9 +42,15 @@ def follow(agent: Agent) -> None:
 def start_due() -> None:
     due = Agent.objects.exclude(schedule="").exclude(next_tick__gt=timezone.now())
     for agent in due.select_related("live__base"):
-        with suppress(Unavailable):  # the tick stays due
+        try:
             if schedule := of(agent):
                 _catch_up(agent, schedule)
+        except Unavailable:
+            continue  # the tick stays due
+        except connections.OUTAGE:
+            raise
+        except Exception:
+            log.exception("The schedule of %s failed; the others go on", agent.name)
 
 
 def _catch_up(agent: Agent, schedule: config.Schedule) -> None:

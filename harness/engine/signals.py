@@ -74,6 +74,8 @@ def _applies(journal: Journal, entry: Entry) -> bool:
         call = state.calls[entry.address]
         entry.target = call.target
         return bool(call.held)
+    if entry.kind == Kind.LIMIT_RAISED:
+        return entry.address in state.stopped
     if entry.kind == Kind.RUN_RETRIED:
         return state.end is not None and state.end["status"] == "failed"
     return not (state.halt or state.end)

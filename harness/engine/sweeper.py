@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 class Swept(Protocol):
     id: str
-    only: list[str] | None
+    general: bool
 
     @property
     def executing(self) -> Mapping[str, Driver]: ...
@@ -48,7 +48,7 @@ def live_workers() -> QuerySet[models.Worker]:
 
 
 def _is_any_worker_alive(_: None) -> bool:
-    return live_workers().exists()
+    return live_workers().filter(general=True).exists()
 
 
 any_worker_alive = Fresh(_is_any_worker_alive)
@@ -110,7 +110,7 @@ class Sweeper:
 
     def _wake_due_runs(self) -> None:
         swept_at = threads.now_ms()
-        while self.worker.take(self.worker.only) and self.worker.only is None:
+        while self.worker.take():
             pass
         self.worker.take_suspect()
         while self._timers and self._timers[0] < swept_at:
@@ -142,6 +142,7 @@ class Sweeper:
         if not models.Worker.objects.filter(pk=worker.id).update(**seen):
             models.Worker.objects.create(
                 id=worker.id,
+                general=worker.general,
                 host=socket.gethostname(),
                 pid=os.getpid(),
                 started_at=self._started_at,

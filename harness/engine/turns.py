@@ -1,10 +1,11 @@
-"""`one_at_a_time`: runs with the same value take turns, in the order that they were accepted."""
+"""Runs with the same `one_at_a_time` value, or in the same session, take turns in order."""
 
 from django.db import IntegrityError
 from django.db.models import Exists, OuterRef, Q
 
 from harness import values
 from harness.engine import signals
+from harness.journal.writes import Identity
 from harness.models import Run, connections
 from harness.net.keys import keyring
 
@@ -15,21 +16,34 @@ def digest(agent: str, tenant: str, value: str) -> bytes:
     return keyring().digest("turn", values.encode([agent, tenant, value]))
 
 
-def take(run_id: str) -> bool:
-    """The unique index on the holder decides a race; looking ahead only keeps the order."""
-    others = Run.objects.filter(turn=OuterRef("turn")).exclude(pk=OuterRef("pk"))
-    ahead = others.filter(Q(has_turn=True) | Q(pk__lt=OuterRef("pk")))
-    mine = Run.objects.filter(Q(has_turn=True) | ~Exists(ahead), pk=run_id)
+def lines_of(run: Identity) -> list[Q]:
+    wanted = {"turn": run.turn_value, "session": run.session_value}
+    return [Q(**{column: value}) for column, value in wanted.items() if value]
+
+
+def take(run: Identity) -> bool:
+    """Unique indexes on the holder decide a race; looking ahead only keeps the order."""
+    ahead = Run.objects.filter(Q(has_turn=True) | Q(pk__lt=OuterRef("pk"))).exclude(
+        pk=OuterRef("pk")
+    )
+    is_first = Q(*(~Exists(ahead.filter(line)) for line in lines_of(run)))
     with connections.borrowed():
         try:
-            return bool(mine.update(has_turn=True))
+            return bool(
+                Run.objects.filter(Q(has_turn=True) | is_first, pk=run.id).update(has_turn=True)
+            )
         except IntegrityError:
             return False
 
 
-def pass_on(turn: bytes) -> None:
+def pass_on(run: Identity) -> None:
     """After the commit that freed the turn, so whoever saw it taken is in the line by now."""
     with connections.borrowed():
-        line = Run.objects.filter(turn=turn).order_by("pk")
-        if following := line.values_list("pk", flat=True).first():
-            signals.nudge(following)
+        for line in lines_of(run):
+            if (
+                following := Run.objects.filter(line)
+                .order_by("pk")
+                .values_list("pk", flat=True)
+                .first()
+            ):
+                signals.nudge(following)

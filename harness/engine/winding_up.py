@@ -11,7 +11,7 @@ from harness.journal.addresses import unit_of
 from harness.journal.events import Kind
 from harness.models import Approval
 from harness.models.runs import Reason
-from harness.steps import tool_call
+from harness.steps import agent_call, tool_call
 from harness.tools import door
 from harness.values import Json
 
@@ -21,6 +21,16 @@ COMPENSATE = "/compensate"
 def withdraw_questions(context: Context) -> None:
     waiting = [a for a, asked in context.state.questions.items() if asked.status == "pending"]
     questions.close(context, waiting, Approval.Status.WITHDRAWN)
+
+
+def _agent_of(step: plan.Step, name: str) -> plan.Plan | None:
+    action = step.action
+    target = (
+        action.offers[name].target
+        if isinstance(action, plan.AgentLoop)
+        else getattr(action, "agent", None)
+    )
+    return target if isinstance(target, plan.Plan) else None
 
 
 class WindingUp:
@@ -54,7 +64,10 @@ class WindingUp:
         for address in sorted(filter(self._in_main, context.state.unsettled)):
             call, step = context.state.calls[address], context.plan.steps[unit_of(address).step]
             try:
-                if call.writes:
+                if call.writes and (agent := _agent_of(step, call.target)):
+                    with suppress(Failure):
+                        agent_call.call(context, address, step, agent, dict)
+                elif call.writes:
                     with suppress(Failure):
                         stored = door.Request(context.plan.tools[call.target], dict)
                         door.call_tool(context, address, step, stored)
@@ -66,7 +79,8 @@ class WindingUp:
 
     def _record_late_results(self, written: list[str]) -> None:
         for address in written:
-            if (unit := unit_of(address).address) not in self.context.state.results:
+            unit, in_a_loop = unit_of(address).address, "/call" in address
+            if unit not in self.context.state.results and not in_a_loop:
                 self.context.record(Kind.STEP_COMPLETED, unit, call=address)
 
     def _undo(self, written: str) -> None:

@@ -10,17 +10,22 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from harness import conf, threads
+from harness.cache import Fresh
 from harness.calls.context import Effects
 from harness.engine import channel, claims, driver
+from harness.engine.children import Children
 from harness.engine.driver import Driver, Loaded
 from harness.engine.sweeper import Sweeper
 from harness.errors import LostRun
 from harness.gateway import live as live_models
 from harness.journal.journal import Journal
-from harness.models import Run, connections
-from harness.tools import http as live_tools
+from harness.journal.writes import Identity
+from harness.models import Run, Version, connections
+from harness.tools import live as live_tools
+from harness.tools import python
+from harness.versions import plans
 
-LIVE = Effects(live_tools.call, live_models.call)
+LIVE = Effects(live_tools.call, live_models.call, Children(), channel.tell_text)
 CLAIM_AT_ONCE = 200
 ONE_AGENTS_SHARE = 0.75  # of a worker's capacity, so that a slow agent leaves room for the rest
 
@@ -28,16 +33,25 @@ log = logging.getLogger(__name__)
 _running: list["Worker"] = []
 
 
+def _find_versions(functions: frozenset[str]) -> list[int]:
+    needing = Version.objects.exclude(functions="").values_list("pk", "functions")
+    return [version for version, needed in needing if functions.issuperset(needed.split())]
+
+
+_versions_for = Fresh(_find_versions)
+
+
 def local() -> "Worker | None":
     return _running[-1] if _running else None
 
 
 class Worker:
-    """With `only`, it keeps to those runs and leaves the rest to the installation's workers."""
+    """Unless it is `general`, it takes only its own runs, and those that need its functions."""
 
-    def __init__(self, effects: Effects = LIVE, only: list[str] | None = None) -> None:
+    def __init__(self, effects: Effects = LIVE, *, general: bool = True) -> None:
         self.id = secrets.token_hex(8)
-        self.effects, self.only = effects, only
+        self.effects, self.general = effects, general
+        self.own: dict[str, Effects] = {}  # by trace id, so that children share their parent's
         self.draining = False
         self.executing: dict[str, Driver] = {}
         self._capacity = conf.current().capacity
@@ -63,7 +77,15 @@ class Worker:
             time.sleep(0.02)
         self._sweeper.stop()
 
-    def has_room_for(self, agent: str) -> bool:
+    def effects_for(self, run: Identity) -> Effects:
+        return self.own.get(run.trace_id, self.effects)
+
+    def can_take(self, run: Identity) -> bool:
+        if run.trace_id not in self.own:
+            needed = plans.compiled(run.version_id).plan.functions if run.needs_code else None
+            if not (needed <= python.registered.keys() if needed else self.general):
+                return False
+        agent = run.agent
         full = len(self.executing) >= self._capacity or self._by_agent[agent] >= self._agents_limit
         self._left_some |= full
         return not (full or self.draining)
@@ -102,7 +124,7 @@ class Worker:
             runs = (
                 []
                 if self.draining or most <= 0
-                else claims.claim(self.id, most, run_ids, except_agents=full)
+                else claims.claim(self.id, most, run_ids, except_agents=full, skills=self._skills())
             )
             self._left_some |= bool(full) or len(runs) >= most
             self._drive_all(runs)
@@ -110,8 +132,12 @@ class Worker:
 
     def take_suspect(self) -> None:
         with self._claiming, connections.borrowed():
-            if self._suspect is None and self.only is None and not self.draining:
-                self._drive_all(claims.claim(self.id, 1, suspects=True))
+            if self._suspect is None and not self.draining:
+                self._drive_all(claims.claim(self.id, 1, suspects=True, skills=self._skills()))
+
+    def _skills(self) -> claims.Skills:
+        versions = _versions_for(frozenset(python.registered)) if python.registered else ()
+        return claims.Skills(self.general, versions, list(self.own))
 
     def acquit(self, its_driver: Driver) -> None:
         if self._suspect is its_driver:

@@ -1,77 +1,150 @@
-"""Every call to a model passes here: mask, record, call, record."""
+"""Every call to a model passes here: mask, budget, rate limit, circuit, record, call, cost."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 
 from harness.calls import attempts
 from harness.calls.context import Attempt, Context
 from harness.dsl import plan
 from harness.dsl.expressions import Scope
 from harness.dsl.templates import ON_PIECE, Template
-from harness.gateway.messages import Message, Prompt
-from harness.guards import circuits
+from harness.errors import ErrorType, Failure
+from harness.gateway import spending
+from harness.guards import budgets, circuits
 from harness.journal.events import Entry, Kind
 from harness.journal.state import Call
-from harness.values import Json
+from harness.models import Limit, connections
+from harness.privacy.streams import Holdback
+from harness.values import Json, Mark
 
-_CHARACTERS_PER_TOKEN = 3  # errs on the high side for English
+
+@dataclass(slots=True)
+class Turn:
+    """One question to a model. The journal keeps only what is new in it, so each message once."""
+
+    models: Sequence[plan.Model]  # the first choice, then its fallbacks
+    said: Callable[[], Json]
+    prompt: Callable[[Json], Json]  # the whole request, from what was said
+    number: int = 0  # in a loop
+    is_answer: bool = False  # its text is what the run's caller gets
 
 
-def prompt_text(context: Context, model: plan.Model, template: Template, scope: Scope) -> str:
+def is_trusted(models: Sequence[plan.Model]) -> bool:
+    """Any of them may be the one to answer."""
+    return all(model.config.trusted for model in models)
+
+
+def shown(
+    context: Context, models: Sequence[plan.Model], value: Json, marks: Sequence[Mark] = ()
+) -> Json:
+    return value if is_trusted(models) else context.state.known.mask(value, marks)
+
+
+def prompt_text(
+    context: Context, models: Sequence[plan.Model], template: Template, scope: Scope
+) -> str:
     """An untrusted model gets placeholders. The template's own words were reviewed, and stay."""
-    if not model.config.trusted:
-        scope = {**scope, ON_PIECE: context.state.known.mask}
-    text: str = template.render(scope)
+    text: str = template.render(
+        scope if is_trusted(models) else {**scope, ON_PIECE: context.state.known.mask}
+    )
     return text
 
 
-def ask(
-    context: Context,
-    address: str,
-    step: plan.Step,
-    action: plan.LlmCall,
-    earlier: Sequence[str],
-    new_messages: Callable[[], list[Message]],
-) -> Message:
-    """One turn. The journal holds each message once, so `earlier` names the turns before it."""
-    model, calls = action.model, context.state.calls
+def ask(context: Context, address: str, step: plan.Step, turn: Turn) -> Json:
+    first_choice, begun = turn.models[0], context.state.calls.get(address)
+    if begun and begun.done:
+        return begun.output
+    terms = attempts.Terms(
+        first_choice.name,
+        _circuit(first_choice),
+        step.attempts * len(turn.models),
+        first_choice.config.timeout,
+        step.timeout,
+        address.partition("/")[0],
+        ways=len(turn.models),
+    )
 
     def prepare(call: Call | None) -> tuple[dict[str, Json], attempts.Perform]:
-        said = call.input if call else {"messages": new_messages()}
-        history = [
-            m for turn in earlier for m in (*calls[turn].input["messages"], calls[turn].output)
-        ]
-        prompt = Prompt(
-            messages=history + said["messages"],
-            schema=action.schema.json if action.schema else None,
-            options=dict(action.options),
+        is_new = not (call and call.attempts)
+        said = turn.said() if call is None or is_new else call.input
+        model = _choose(turn.models, call.failures if call else 0)
+        terms.target, terms.circuit, terms.timeout = (
+            model.name,
+            _circuit(model),
+            model.config.timeout,
+        )
+        first: dict[str, Json] = {"input": said} if is_new else {}
+        prompt = turn.prompt(said)
+        limit, quote = budgets.limit_of(context.identity.tenant), spending.quote(model, prompt)
+        allowed = spending.within_run_budget(context, quote)
+        first["estimate"] = quote.input_tokens
+        if context.budget:
+            first["reserved"] = list(allowed.spend)
+        holdback = None
+        if turn.is_answer and context.state.accepted.get("stream"):
+            tell = partial(
+                context.effects.text,
+                context.identity.id,
+                address,
+                (call.attempts if call else 0) + 1,
+            )
+            holdback = Holdback(context.state.known, tell)
+        return first, partial(
+            _perform, context, turn, model, prompt, quote, allowed, limit, holdback
         )
 
-        def perform(attempt: Attempt) -> Entry:
-            reply = context.effects.model(model, prompt, attempt)
-            if "input_tokens" not in attempt.usage:
-                attempt.usage.update(_estimate(prompt["messages"], reply))
-            return Entry(Kind.CALL_SUCCEEDED, payload={"output": reply})
-
-        return {} if call else {"input": said}, perform
-
-    first = earlier[0] if earlier else address
-    terms = attempts.Terms(
-        model.name,
-        circuits.Key(f"model:{model.name}", model.endpoint),
-        step.attempts,
-        model.config.timeout,
-        step.timeout,
-        first,
-    )
-    reply: Message = attempts.result_of(context, address, terms, prepare)
-    return reply
+    return attempts.result_of(context, address, terms, prepare)
 
 
-def _estimate(sent: list[Message], reply: Message) -> dict[str, Json]:
-    """A server that reports no usage is not free."""
-    read, written = sum(len(m["text"].encode()) for m in sent), len(reply["text"].encode())
-    return {
-        "input_tokens": read // _CHARACTERS_PER_TOKEN + 1,
-        "output_tokens": written // _CHARACTERS_PER_TOKEN + 1,
-        "estimated": True,
-    }
+def _circuit(model: plan.Model) -> circuits.Key:
+    return circuits.Key(f"model:{model.name}", model.endpoint)
+
+
+def _choose(models: Sequence[plan.Model], failures: int) -> plan.Model:
+    """After each outage the next model is tried at once, and past the last, the first again."""
+    in_turn = [*models[failures % len(models) :], *models[: failures % len(models)]]
+    return next((model for model in in_turn if not circuits.blocks(_circuit(model))), in_turn[0])
+
+
+def _perform(
+    context: Context,
+    turn: Turn,
+    model: plan.Model,
+    prompt: Json,
+    wanted: budgets.Quote,
+    allowed: budgets.Quote,
+    limit: Limit | None,
+    holdback: Holdback | None,
+    attempt: Attempt,
+) -> Entry:
+    usage, reservation = attempt.usage, None
+    usage["model"] = model.config.model
+    if limit:
+        reservation = spending.reserve(context.identity.tenant, limit, allowed, attempt.deadline)
+        allowed = reservation.quote
+    if (context.budget or spending.has_budget(limit)) and "options" in prompt:
+        # What is reserved is a limit only if the model is held to it.
+        prompt = {**prompt, "options": {**prompt["options"], "max_tokens": allowed.output_tokens}}
+    attempt.on_text, reply = holdback.add if holdback else None, None
+    try:
+        reply = context.effects.model(model, prompt, attempt)
+    except Failure as failure:
+        if failure.type == ErrorType.TIMEOUT and failure.maybe_done:
+            reply = {}  # the provider read it, and will bill for that
+        raise
+    finally:
+        spent = spending.account(model, usage, wanted, reply)
+        if reservation:
+            with suppress(*connections.OUTAGE):
+                reservation.settle(spent)
+    if reply.get("truncated") and allowed.output_tokens < wanted.output_tokens:
+        raise Failure(
+            ErrorType.BUDGET_EXCEEDED, "the budget ran out in the middle of the model's answer"
+        )
+    if holdback:
+        holdback.finish()
+    if turn.number:
+        usage["turn"] = turn.number
+    return Entry(Kind.CALL_SUCCEEDED, payload={"output": reply})

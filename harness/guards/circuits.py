@@ -57,6 +57,12 @@ def _load(_: None) -> dict[Key, Circuit]:
 open_now = cache.Fresh(_load)
 
 
+def blocks(key: Key) -> bool:
+    circuits = open_now(None)
+    circuit = circuits.get(Key(key.target, "")) or circuits.get(key)
+    return circuit is not None and not (circuit.probe_at and circuit.probe_at <= timezone.now())
+
+
 def admit(key: Key, timeout: float) -> bool:
     """Raises Open if the call is turned away. Returns whether it is the probe of an open circuit."""
     if not (circuits := open_now(None)):

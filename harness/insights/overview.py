@@ -36,6 +36,7 @@ class Card:
     error_rate: float | None = None
     p95: int | None = None
     deductions: Sequence[Json] = ()
+    failing_now: bool = False  # a score averages its window, and so lags an outage
 
     @property
     def is_red(self) -> bool:
@@ -87,9 +88,11 @@ def cards(viewer: Principal, span: Window, names: Sequence[str] | None = None) -
         scores = _of_tenant(viewer.tenant, span, names) if viewer.tenant else _stored(span)
     agents = Agent.objects.all() if names is None else Agent.objects.filter(pk__in=names)
     rows = agents.values_list("name", "description", "live__version__label", "percent", "retired")
-    return sorted(
-        (_card(*row, () if row[-1] else scores.get(row[0], ())) for row in rows), key=_urgency
-    )
+    found = [_card(*row, () if row[-1] else scores.get(row[0], ())) for row in rows]
+    failing = rollups.failing_now(rollups.of_tenant(viewer.tenant)) if scores else set()
+    for card in found:
+        card.failing_now = card.name in failing and card.state != "circuit_open"
+    return sorted(found, key=_urgency)
 
 
 def _of_tenant(
@@ -112,7 +115,7 @@ def _urgency(card: Card) -> tuple[bool, bool, int, str]:
     resting = card.state in ("retired", "unreleased")
     return (
         resting,
-        card.state != "circuit_open",
+        not (card.state == "circuit_open" or card.failing_now),
         101 if card.score is None else card.score,
         card.name,
     )

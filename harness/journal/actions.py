@@ -26,6 +26,7 @@ CHANGE_LOG = (
     "circuit_closed",
     "tool_circuit_opened",
     "tool_circuit_closed",
+    "limits_set",
     "snapshot_taken",
     "tick_missed",
     "database_restored",

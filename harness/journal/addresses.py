@@ -3,6 +3,7 @@
 pay              a step
 pay[3]           one item of a step with for_each
 judge/2          the second turn with a model
+help/2/call1     the first tool call that the model asked for in that turn
 pay[3]/fallback  a call made on the step's behalf
 """
 

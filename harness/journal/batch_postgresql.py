@@ -64,8 +64,9 @@ def _statement() -> str:
             FROM won, json_to_recordset(%s::json) AS e({_record(Event, Stored)})
             WHERE e.run_id = ANY(won.ids)
         ), ended AS (
-            INSERT INTO {Ending._meta.db_table} (run_id)
-            SELECT id FROM won, unnest(string_to_array(%s::text, ' ')::uuid[]) AS id
+            INSERT INTO {Ending._meta.db_table} (run_id, ended, bill)
+            SELECT id, ended, bill
+            FROM won, json_to_recordset(%s::json) AS t(id uuid, ended boolean, bill text)
             WHERE id = ANY(won.ids)
         )
         SELECT array_to_string(ids, ' '), CASE WHEN news <> '' THEN pg_notify('{CHANNEL}', news) END
@@ -89,8 +90,10 @@ def store(batch: list[Write]) -> set[str]:
         else:
             created.append(row | msgspec.structs.asdict(write.identity))
     events = [event for write in batch for event in write.events]
-    parameters = [msgspec.json.encode(rows).decode() for rows in (created, moved, events)]
-    parameters.append(" ".join(write.identity.id for write in batch if write.ends))
+    counted = [
+        {"id": w.identity.id, "ended": w.ends, "bill": w.bill} for w in batch if w.ends or w.bill
+    ]
+    parameters = [msgspec.json.encode(rows).decode() for rows in (created, moved, events, counted)]
     parameters.append(" ".join(write.identity.id for write in batch if write.announce))
     with connection.cursor() as cursor:
         cursor.execute(_statement(), parameters)

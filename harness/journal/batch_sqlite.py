@@ -23,7 +23,7 @@ def _statements() -> tuple[str, str, str, str]:
         f"UPDATE {runs} SET {', '.join(f'{column} = %s' for column in changing)} "  # noqa: S608
         "WHERE id = %s AND owner = %s AND head = %s AND signals = %s",
         _insert(Event._meta.db_table, Stored.__struct_fields__),
-        _insert(Ending._meta.db_table, ("run_id",)),
+        _insert(Ending._meta.db_table, ("run_id", "ended", "bill")),
     )
 
 
@@ -42,11 +42,13 @@ def store(batch: list[Write]) -> set[str]:
             if write.fence:
                 cursor.execute(move, [*row, run_id, *msgspec.structs.astuple(write.fence)])
             else:
-                cursor.execute(create, [run_id, *_row(write.identity)[1:], *row])
+                parent = write.identity.parent and write.identity.parent.replace("-", "")
+                identity = msgspec.structs.replace(write.identity, id=run_id, parent=parent)
+                cursor.execute(create, [*_row(identity), *row])
             if cursor.rowcount:
                 won.add(write.identity.id)
                 events = [(run_id, *msgspec.structs.astuple(e)[1:]) for e in write.events]
                 cursor.executemany(append, events)
-                if write.ends:
-                    cursor.execute(count, [run_id])
+                if write.ends or write.bill:
+                    cursor.execute(count, [run_id, write.ends, write.bill])
     return won

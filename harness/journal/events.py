@@ -23,6 +23,10 @@ class Kind(StrEnum):
     CALL_STARTED = "call_started"
     CALL_SUCCEEDED = "call_succeeded"
     CALL_FAILED = "call_failed"
+    CALL_REFUSED = "call_refused"  # a model is told that its call did nothing, and why
+    CHILD_STARTED = "child_started"
+    LIMIT_REACHED = "limit_reached"
+    LIMIT_RAISED = "limit_raised"
     OPERATOR_ASKED = "operator_asked"
     CALL_SETTLED = "call_settled"
     WAIT_STARTED = "wait_started"

@@ -10,7 +10,7 @@ from typing import Self
 from django.db.models import Model
 
 from harness.errors import BizBuddyError, LostRun, Unavailable
-from harness.journal import events, reader, writer
+from harness.journal import bills, events, reader, writer
 from harness.journal.events import Entry, Kind, Stored
 from harness.journal.state import RunState
 from harness.journal.writes import Fence, Identity, Projection, Write
@@ -49,6 +49,8 @@ class Journal:
         self.restored = False
         self.also: list[Callable[[], object]] = []
         self._inserts: dict[type[Model], list[Model]] = {}
+        self._billed = 0
+        self._unbilled: list[Entry] = []
         self._head = head
         self._pending: list[Stored] = []
 
@@ -57,12 +59,12 @@ class Journal:
         identity = Identity(*(getattr(run, name) for name in Identity.__struct_fields__))
         journal = cls(identity, reader.cipher_of(run), bytes(run.head))
         journal.fence = Fence(run.owner, bytes(run.head), run.signals)
-        journal.seq, journal.restored = run.seq, run.restored
+        journal.seq, journal.restored, journal._billed = run.seq, run.restored, run.billed
         if [row.seq for row in rows] != list(range(1, run.seq + 1)):
             # A missing event could be the start of a payment, which would then be made again.
             raise BizBuddyError(f"The journal of run {run.id} is incomplete.")
         for row in rows:
-            journal.state.apply(events.unseal(row, journal.cipher))
+            journal._apply(events.unseal(row, journal.cipher))
         return journal
 
     @property
@@ -80,7 +82,12 @@ class Journal:
         stored = events.seal(entry, self.identity.id, self.cipher, self._head)
         self._head = stored.hash
         self._pending.append(stored)
+        self._apply(entry)
+
+    def _apply(self, entry: Entry) -> None:
         self.state.apply(entry)
+        if entry.usage and entry.seq > self._billed and "child" not in entry.usage:
+            self._unbilled.append(entry)
 
     def insert(self, row: Model) -> None:
         """Store another table's row with the next commit."""
@@ -95,9 +102,10 @@ class Journal:
         ends = projection.ended_at is not None and any(
             e.kind == Kind.RUN_ENDED for e in self._pending
         )
-        write = Write(
-            self.identity, self.fence, projection, self._pending, self.also, ends, announce
-        )
+        write = Write(self.identity, self.fence, projection, self._pending, self.also, ends)
+        write.announce, projection.billed = announce, self._billed
+        if ends or not projection.owner:
+            write.bill, projection.billed = bills.of(self._unbilled), self.seq
         give_up, pause = time.monotonic() + ACCEPT_PATIENCE, 0.05
         while True:
             try:
@@ -114,6 +122,8 @@ class Journal:
                 pause = min(pause * 2, 1.0)
         self.fence = Fence(projection.owner, self._head, self.fence.signals if self.fence else 0)
         self._pending, self.also, self._inserts = [], [], {}
+        if projection.billed != self._billed:
+            self._billed, self._unbilled = projection.billed, []
 
     def _explain_refusal(self, write: Write) -> None:
         """Returns only if the write is stored after all, and the reply to it was lost."""

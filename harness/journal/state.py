@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import TypeAlias
 
 from harness.journal.addresses import unit_of
@@ -33,6 +34,9 @@ class Call:
     in_doubt: bool = False
     interrupted_until: int = 0  # until then, a worker that was only frozen may still send it
     held: str = ""  # why an operator was asked
+    estimate: int = 0  # the tokens sent to a model
+    child: str = ""  # the run that it started and is waiting for
+    refusal: str = ""  # what the model that asked for it was told
     cleared: bool = False  # an operator has said to send it
 
     def note_request(self, payload: Json) -> None:
@@ -82,15 +86,24 @@ class RunState:
         self.halt: dict[str, Json] | None = None
         self.end: dict[str, Json] | None = None
         self.degraded = False
-        self.tokens = 0
+        self.tokens, self.cost = 0, Decimal(0)
+        self.reserved: dict[str, Json] = {}  # the tokens and cost that calls in flight may use
+        self.stopped: dict[str, Json] = {}  # loops at a limit
+        self.more_turns: Counter[str] = Counter()
+        self.more_budget: dict[str, Json] = {"tokens": 0, "cost": 0}
+        self.repeats_allowed_until: dict[str, int] = {}
         self.waits_for_people = 0
         self._paused_at = self._paused_ms = 0
 
     def apply(self, entry: Entry) -> None:
         if "known" in entry.payload:
             self.known.recall(entry.payload["known"])
-        if entry.usage:
-            self.tokens += entry.usage.get("input_tokens", 0) + entry.usage.get("output_tokens", 0)
+        if usage := entry.usage:
+            self.tokens += usage.get("input_tokens", 0) + usage.get("output_tokens", 0)
+            self.cost += usage.get("cost") or usage.get("assumed_cost", 0)
+            if child := usage.get("child"):
+                self.tokens += child.get("tokens", 0)
+                self.cost += child.get("cost", 0)
         getattr(self, entry.kind)(entry, entry.payload)
 
     def active_ms(self, now: int) -> int:
@@ -159,13 +172,52 @@ class RunState:
         if call is None:
             call = self.calls[e.address] = Call(e.target)
         call.note_request(payload)
-        call.first_at = call.first_at or e.at
+        call.first_at, call.estimate = call.first_at or e.at, payload.get("estimate", 0)
+        if "reserved" in payload:
+            self.reserved[e.address] = payload["reserved"]
         call.attempts += 1
         call.open, call.deadline, call.error, call.retry_at = True, payload["deadline"], None, None
         self.unsettled.add(e.address)
 
-    def call_succeeded(self, e: Entry, payload: Json) -> None:
+    def child_started(self, e: Entry, payload: Json) -> None:
         call = self.calls[e.address]
+        call.open, call.in_doubt, call.child = False, False, payload["run_id"]
+        self._pause(e.at)  # the child keeps the time, since only it knows when people are asked
+
+    def _close(self, e: Entry) -> Call:
+        call = self.calls[e.address]
+        if not e.payload.get("in_doubt"):
+            self.reserved.pop(e.address, None)
+        if call.child:
+            call.child = ""
+            self._resume(e.at)
+            self._paused_ms = max(0, self._paused_ms - (e.usage["child"]["ms"] or 0))
+        return call
+
+    def call_refused(self, e: Entry, payload: Json) -> None:
+        self._let_go(e.address, e.at)
+        self.calls.setdefault(e.address, Call(e.target)).refusal = payload["told"]
+
+    def limit_reached(self, e: Entry, payload: Json) -> None:
+        self.stopped[e.address] = payload
+        self._pause(e.at)
+
+    def limit_raised(self, e: Entry, payload: Json) -> None:
+        stop = self.stopped.pop(e.address)
+        self._resume(e.at)
+        self.more_turns[e.address] += payload["turns"]
+        self.more_budget = {name: more + payload[name] for name, more in self.more_budget.items()}
+        self.repeats_allowed_until[e.address] = stop["turn"]
+        for address, call in self.calls.items():
+            if (
+                call.error
+                and call.error["type"] == "BUDGET_EXCEEDED"
+                and unit_of(address).address == e.address
+            ):
+                call.error, call.failures = None, 0
+
+    def call_succeeded(self, e: Entry, payload: Json) -> None:
+        call = self._close(e)
         call.open = call.in_doubt = False
         call.done, call.output = True, payload.get("output")
         self.unsettled.discard(e.address)
@@ -173,7 +225,7 @@ class RunState:
             self.written.append(e.address)
 
     def call_failed(self, e: Entry, payload: Json) -> None:
-        call = self.calls[e.address]
+        call = self._close(e)
         call.open, call.error, call.retry_at = False, payload["error"], payload.get("retry_at")
         if payload.get("interrupted"):
             call.interrupted_until = call.deadline
@@ -230,6 +282,9 @@ class RunState:
 
     def run_halted(self, e: Entry, payload: Json) -> None:
         self.halt = payload
+        while self.stopped:
+            self.stopped.popitem()
+            self._resume(e.at)
         for call in self.calls.values():
             if call.held and not call.in_doubt:  # a restored run's write, which now won't be made
                 call.held = ""
@@ -258,6 +313,14 @@ class RunState:
             lambda address: unit_of(address).address in approved, keep_approved=True
         )
         self._forget_questions(lambda a: forgotten(a) and unit_of(a).address not in approved)
+        for address in payload["reopen"]:
+            self.results.pop(address, None)
+        for address in payload["send_again"]:
+            call = self.calls[address]
+            call.error, call.retry_at, call.failures, call.first_at = None, None, 0, 0
+        self._forget_questions(
+            lambda a: unit_of(a).address in payload["reopen"], keep_approved=True
+        )
         self.halt, self.end, self.turn = None, None, ""
         self._paused_ms = e.at - self.started_at  # its clock starts again
 

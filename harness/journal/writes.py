@@ -24,6 +24,9 @@ class Identity(msgspec.Struct, gc=False):
     idempotency: bytes | None = None
     request_digest: bytes | None = None
     turn_value: bytes | None = None
+    session_value: bytes | None = None
+    parent: str | None = None
+    needs_code: bool = False
 
 
 class Projection(msgspec.Struct, gc=False):
@@ -34,6 +37,8 @@ class Projection(msgspec.Struct, gc=False):
     reason: str = ""
     wake_at: datetime | None = None
     turn: bytes | None = None
+    session: bytes | None = None
+    billed: int = 0
     crashes: int = 0
     ended_at: datetime | None = None
     error_type: str = ""
@@ -60,4 +65,5 @@ class Write:
     events: list[Stored]
     also: list[Callable[[], object]]  # other rows that belong in the same transaction
     ends: bool = False  # the run ends with this write, and is to be counted
+    bill: str = ""
     announce: bool = False  # tell other processes, where a caller may be waiting

@@ -3,6 +3,7 @@ from django.conf import settings
 from django.db import migrations, models
 
 import harness.models.ids
+import harness.models.vectors
 
 
 class Migration(migrations.Migration):
@@ -46,6 +47,21 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Limit",
+            fields=[
+                (
+                    "tenant",
+                    models.CharField(blank=True, max_length=100, primary_key=True, serialize=False),
+                ),
+                ("calls_per_minute", models.BigIntegerField(null=True)),
+                ("tokens_per_minute", models.BigIntegerField(null=True)),
+                ("tokens_per_day", models.BigIntegerField(null=True)),
+                ("tokens_per_month", models.BigIntegerField(null=True)),
+                ("cost_per_day", models.BigIntegerField(null=True)),
+                ("cost_per_month", models.BigIntegerField(null=True)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Opening",
             fields=[
                 (
@@ -70,7 +86,8 @@ class Migration(migrations.Migration):
                 (
                     "mode",
                     models.CharField(
-                        choices=[("live", "Live"), ("unreleased", "Unreleased")], max_length=12
+                        choices=[("live", "Live"), ("unreleased", "Unreleased"), ("test", "Test")],
+                        max_length=12,
                     ),
                 ),
                 ("tenant", models.CharField(blank=True, max_length=100)),
@@ -79,6 +96,9 @@ class Migration(migrations.Migration):
                 ("idempotency", models.BinaryField(null=True)),
                 ("request_digest", models.BinaryField(null=True)),
                 ("turn_value", models.BinaryField(null=True)),
+                ("session_value", models.BinaryField(null=True)),
+                ("parent", harness.models.ids.IdField(null=True)),
+                ("needs_code", models.BooleanField()),
                 ("created_at", models.DateTimeField()),
                 ("owner", models.CharField(blank=True, max_length=32)),
                 ("seq", models.IntegerField()),
@@ -88,6 +108,9 @@ class Migration(migrations.Migration):
                 ("crashes", models.IntegerField(db_default=0)),
                 ("turn", models.BinaryField(null=True)),
                 ("restored", models.BooleanField(db_default=False)),
+                ("session", models.BinaryField(null=True)),
+                ("billed", models.IntegerField()),
+                ("retried", models.BooleanField(db_default=False)),
                 ("has_turn", models.BooleanField(db_default=False)),
                 (
                     "status",
@@ -118,6 +141,9 @@ class Migration(migrations.Migration):
                             ("compensation_failed", "Compensation Failed"),
                             ("parked", "Parked"),
                             ("restored", "Restored"),
+                            ("limit_reached", "Limit Reached"),
+                            ("child", "Child"),
+                            ("child_waits", "Child Waits"),
                         ],
                         max_length=24,
                     ),
@@ -179,6 +205,20 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Vector",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("shelf", models.UUIDField(db_index=True)),
+                ("size", models.IntegerField()),
+                ("embedding", harness.models.vectors.FloatsField()),
+            ],
+        ),
+        migrations.CreateModel(
             name="Worker",
             fields=[
                 ("id", models.CharField(max_length=32, primary_key=True, serialize=False)),
@@ -186,6 +226,7 @@ class Migration(migrations.Migration):
                 ("pid", models.IntegerField()),
                 ("started_at", models.DateTimeField()),
                 ("seen_at", models.DateTimeField()),
+                ("general", models.BooleanField(default=True)),
                 ("executing", models.IntegerField(default=0)),
             ],
         ),
@@ -332,6 +373,82 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Cost",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("hours", models.SmallIntegerField()),
+                ("start", models.IntegerField()),
+                ("tenant", models.CharField(blank=True, max_length=100)),
+                ("agent", models.CharField(max_length=64)),
+                ("version", models.CharField(max_length=20)),
+                ("step", models.CharField(max_length=80)),
+                ("model", models.TextField(blank=True)),
+                ("tool", models.TextField(blank=True)),
+                ("calls", models.BigIntegerField()),
+                ("errors", models.BigIntegerField()),
+                ("refused", models.BigIntegerField()),
+                ("chosen", models.BigIntegerField()),
+                ("loops", models.BigIntegerField()),
+                ("turns", models.BigIntegerField()),
+                ("input_tokens", models.BigIntegerField()),
+                ("output_tokens", models.BigIntegerField()),
+                ("cached_tokens", models.BigIntegerField()),
+                ("estimated", models.BigIntegerField()),
+                ("unpriced", models.BigIntegerField()),
+                ("cost", models.BigIntegerField()),
+            ],
+            options={
+                "indexes": [
+                    models.Index(
+                        models.F("agent"),
+                        models.F("hours"),
+                        models.F("start"),
+                        name="cost_by_agent",
+                    )
+                ],
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=(
+                            "hours",
+                            "start",
+                            "tenant",
+                            "agent",
+                            "version",
+                            "step",
+                            "model",
+                            "tool",
+                        ),
+                        name="cost_once",
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Meter",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("tenant", models.CharField(blank=True, max_length=100)),
+                ("name", models.CharField(max_length=20)),
+                ("period", models.IntegerField()),
+                ("used", models.BigIntegerField()),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(fields=("tenant", "name", "period"), name="meter_once")
+                ],
+            },
+        ),
+        migrations.CreateModel(
             name="Rollup",
             fields=[
                 (
@@ -377,6 +494,30 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Memory",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("tenant", models.CharField(blank=True, max_length=100)),
+                ("subject", models.CharField(db_index=True, max_length=32)),
+                ("vector", models.BigIntegerField(unique=True)),
+                ("sealed", models.BinaryField()),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        to="harness.run",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Ending",
             fields=[
                 (
@@ -385,6 +526,8 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
+                ("ended", models.BooleanField(db_default=True)),
+                ("bill", models.TextField(db_default="")),
                 (
                     "run",
                     models.ForeignKey(
@@ -456,6 +599,7 @@ class Migration(migrations.Migration):
                 ("digest", models.CharField(max_length=64)),
                 ("draft", models.BooleanField(default=False)),
                 ("files", models.JSONField()),
+                ("functions", models.TextField(blank=True)),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
             ],
             options={
@@ -651,6 +795,33 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Exchange",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("conversation", models.CharField(max_length=32)),
+                ("summarises", models.BooleanField()),
+                ("sealed", models.BinaryField()),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        to="harness.run",
+                    ),
+                ),
+            ],
+            options={
+                "indexes": [
+                    models.Index(models.F("conversation"), models.F("id"), name="exchange_in_order")
+                ],
+            },
+        ),
+        migrations.CreateModel(
             name="Event",
             fields=[
                 (
@@ -806,6 +977,32 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="run",
             index=models.Index(
+                models.F("session"),
+                models.F("id"),
+                condition=models.Q(("session__isnull", False)),
+                name="run_in_session",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
+                models.F("parent"),
+                condition=models.Q(("parent__isnull", False)),
+                name="run_by_parent",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
+                models.F("agent"),
+                models.F("id"),
+                condition=models.Q(("retried", True)),
+                name="run_retried",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
                 models.F("owner"),
                 condition=models.Q(("owner", ""), _negated=True),
                 name="run_owned",
@@ -832,6 +1029,14 @@ class Migration(migrations.Migration):
                 models.F("idempotency"),
                 condition=models.Q(("idempotency__isnull", False)),
                 name="run_once",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="run",
+            constraint=models.UniqueConstraint(
+                models.F("session"),
+                condition=models.Q(("has_turn", True), ("session__isnull", False)),
+                name="run_session_in_turn",
             ),
         ),
         migrations.AddConstraint(

@@ -7,8 +7,10 @@ from harness.models.approvals import Approval
 from harness.models.chores import Chore
 from harness.models.circuits import CallCount, CallTime, Circuit
 from harness.models.controls import Opening, Snapshot
+from harness.models.costs import Cost, Limit, Meter
 from harness.models.keys import Key
 from harness.models.letters import Letter
+from harness.models.memories import Exchange, Memory
 from harness.models.runs import Event, Run, Signal
 from harness.models.stats import Ending, Rollup, Score, Staffed
 from harness.models.tools import Tool, Use
@@ -25,10 +27,15 @@ __all__ = [
     "Change",
     "Chore",
     "Circuit",
+    "Cost",
     "Ending",
     "Event",
+    "Exchange",
     "Key",
     "Letter",
+    "Limit",
+    "Memory",
+    "Meter",
     "Opening",
     "Rollup",
     "Run",

@@ -9,6 +9,7 @@ class Version(models.Model):
     digest = models.CharField(max_length=64)
     draft = models.BooleanField(default=False)
     files = models.JSONField()
+    functions = models.TextField(blank=True)  # those that a process needs to run it
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:

@@ -30,14 +30,18 @@ class Reason(models.TextChoices):
     COMPENSATION_FAILED = "compensation_failed"
     PARKED = "parked"
     RESTORED = "restored"
+    LIMIT_REACHED = "limit_reached"
+    CHILD = "child"
+    CHILD_WAITS = "child_waits"
 
 
-NEEDS_OPERATOR = ("write_in_doubt", "compensation_failed", "parked", "restored")
+NEEDS_OPERATOR = ("write_in_doubt", "compensation_failed", "parked", "restored", "limit_reached")
 
 
 class Mode(models.TextChoices):
     LIVE = "live"
     UNRELEASED = "unreleased"
+    TEST = "test"  # with fakes, which only the process that started it has
 
 
 class Run(models.Model):
@@ -57,6 +61,9 @@ class Run(models.Model):
     idempotency = models.BinaryField(null=True)
     request_digest = models.BinaryField(null=True)
     turn_value = models.BinaryField(null=True)  # the digest of its one_at_a_time value
+    session_value = models.BinaryField(null=True)
+    parent = IdField(null=True)
+    needs_code = models.BooleanField()  # its tools are functions, which not every process has
     created_at = models.DateTimeField()
 
     owner = models.CharField(max_length=32, blank=True)
@@ -67,6 +74,9 @@ class Run(models.Model):
     crashes = models.IntegerField(db_default=0)  # since it last finished a step
     turn = models.BinaryField(null=True)  # turn_value, until the run is done
     restored = models.BooleanField(db_default=False)  # from a backup: it asks before each write
+    session = models.BinaryField(null=True)  # likewise
+    billed = models.IntegerField()  # the last event whose usage has gone to the ledger
+    retried = models.BooleanField(db_default=False)
     has_turn = models.BooleanField(db_default=False)
 
     status = models.CharField(max_length=12, choices=Status)
@@ -97,6 +107,11 @@ class Run(models.Model):
             models.Index(
                 "turn_value", "id", name="run_by_turn", condition=Q(turn_value__isnull=False)
             ),
+            models.Index(
+                "session", "id", name="run_in_session", condition=Q(session__isnull=False)
+            ),
+            models.Index("parent", name="run_by_parent", condition=Q(parent__isnull=False)),
+            models.Index("agent", "id", name="run_retried", condition=Q(retried=True)),
             models.Index("owner", name="run_owned", condition=~Q(owner="")),
             models.Index("wake_at", name="run_due", condition=Q(wake_at__isnull=False)),
             models.Index("turn", "id", name="run_in_line", condition=Q(turn__isnull=False)),
@@ -104,6 +119,11 @@ class Run(models.Model):
         constraints = [
             models.UniqueConstraint(
                 "idempotency", name="run_once", condition=Q(idempotency__isnull=False)
+            ),
+            models.UniqueConstraint(
+                "session",
+                name="run_session_in_turn",
+                condition=Q(has_turn=True, session__isnull=False),
             ),
             models.UniqueConstraint(
                 "turn", name="run_one_at_a_time", condition=Q(has_turn=True, turn__isnull=False)

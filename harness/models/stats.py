@@ -5,9 +5,11 @@ from harness.models.runs import Run
 
 
 class Ending(models.Model):
-    """A run that has ended and isn't counted yet. It is written in the commit that ends the run."""
+    """What a run has to add to the rollups and the ledger, stored as it ends or begins to wait."""
 
     run = models.ForeignKey(Run, models.DO_NOTHING, db_index=False, db_constraint=False)
+    ended = models.BooleanField(db_default=True)
+    bill = models.TextField(db_default="")
 
 
 class Rollup(models.Model):

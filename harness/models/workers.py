@@ -9,4 +9,5 @@ class Worker(models.Model):
     pid = models.IntegerField()
     started_at = models.DateTimeField()
     seen_at = models.DateTimeField()
+    general = models.BooleanField(default=True)  # if not, it is a script that runs only its own
     executing = models.IntegerField(default=0)

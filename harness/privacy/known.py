@@ -37,6 +37,7 @@ class Known:
         # Looked up by first word, so a scan takes no longer however many values are known.
         self._spans: dict[str, set[tuple[int, int]]] = {}
         self._by_lower: dict[str, str] = {}
+        self.longest = 0
         self._pairs: dict[str, str] = {}
         self.unrecorded: list[tuple[str, str]] = []
 
@@ -50,6 +51,7 @@ class Known:
         number = self._counts[kind] = self._counts.get(kind, 0) + 1
         placeholder = self._placeholders[text] = f"[REDACTED_{kind}_{self._watermark}_{number}]"
         self._originals[placeholder] = text
+        self.longest = max(self.longest, len(text) + 1)
         self.unrecorded.append((text, kind))
         core = text.strip()
         if _is_distinctive(core) and (first := _WORD.search(core)):
@@ -70,6 +72,30 @@ class Known:
             else:
                 self.add(text, kind)
         self.unrecorded.clear()
+
+    def within(self, value: Json) -> list[tuple[str, str]]:
+        """The personal values in `value`, with their kinds, for another run to take in."""
+        found: dict[str, str] = {}
+
+        def look(leaf: Json) -> None:
+            masked = self._mask_leaf(leaf)
+            for placeholder in PLACEHOLDER.findall(masked) if isinstance(masked, str) else ():
+                if placeholder in self._originals:
+                    found[self._originals[placeholder]] = placeholder.split("_")[1]
+            if isinstance(leaf, str) and leaf in self._pairs:
+                found[leaf] = _PAIRED + self._pairs[leaf]
+
+        values.map_leaves(value, look, keys=True)
+        return list(found.items())
+
+    def take_in(self, personal: Iterable[Sequence[str]]) -> None:
+        for text, kind in personal:
+            if kind.startswith(
+                _PAIRED
+            ):  # its placeholders are the other run's, and restore nothing
+                self.pair(text, kind.removeprefix(_PAIRED))
+            else:
+                self.add(text, kind)
 
     def learn(self, value: Json, marks: Iterable[Mark]) -> Json:
         """Note what lies at the marks, and return `value` with those places masked."""
@@ -121,7 +147,9 @@ class Known:
         def restore_leaf(leaf: Json) -> Json:
             if not isinstance(leaf, str) or "[REDACTED_" not in leaf:
                 return leaf
-            return PLACEHOLDER.sub(lambda found: self._originals.get(found[0], found[0]), leaf)
+            real = PLACEHOLDER.sub(lambda found: self._originals.get(found[0], found[0]), leaf)
+            self.pair(real, self.mask_text(leaf))  # a short value couldn't be found again
+            return real
 
         return values.map_leaves(value, restore_leaf, keys=True) if self._originals else value
 

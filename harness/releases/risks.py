@@ -76,13 +76,10 @@ def _tool(old: Tool, new: Tool) -> Iterator[Risk]:
         yield Risk(
             True, _("`%s` has a new idempotency key, so it won't recognise earlier calls.") % name
         )
-    if (a.http.url, a.http.method) != (b.http.url, b.http.method):
-        yield Risk(
-            True,
-            _("`%(name)s` now goes to `%(where)s`.")
-            % {"name": name, "where": f"{b.http.method} {b.http.url}"},
-        )
-    elif a.http != b.http:
+    if b.http and (not a.http or (a.http.url, a.http.method) != (b.http.url, b.http.method)):
+        where = f"{b.http.method} {b.http.url}"
+        yield Risk(True, _("`%(name)s` now goes to `%(where)s`.") % {"name": name, "where": where})
+    elif any(getattr(a, kind) != getattr(b, kind) for kind in config.TOOL_KINDS):
         yield Risk(new.writes, _("The request of `%s` has changed.") % name)
     if dropped := old.permissions - new.permissions:
         yield Risk(
@@ -197,6 +194,10 @@ def _step(old: Step, new: Step) -> Iterator[Risk]:
         yield Risk(new.writes, _("`%s` sends or gives different values.") % new.id)
     if differs("system_prompt", "user_prompt", "model", "output_schema"):
         yield Risk(False, _("The prompt of `%s` has changed.") % new.id)
+    if differs("tools", "agent"):
+        yield Risk(
+            True, _("`%s` can call different things, or fixes different arguments.") % new.id
+        )
     if old.compensate and not new.compensate:
         yield Risk(True, _("`%s` is no longer undone when a run fails.") % new.id)
 
@@ -212,6 +213,12 @@ def _agent(old: Plan, new: Plan) -> Iterator[Risk]:
                 _("`%(permission)s` is now granted to %(roles)s.")
                 % {"permission": permission, "roles": _listed(granted)},
             )
+    if a.budget and a.budget != b.budget:
+        yield Risk(False, _("The budget of a run has changed."))
+    for name, sub_agent in new.agents.items():
+        if name in old.agents and old.agents[name].digest != sub_agent.digest:
+            found = [*_steps(old.agents[name], sub_agent)]
+            yield from (Risk(risk.high, f"`{name}`: {risk.text}") for risk in found)
     if b.schedule and a.schedule != b.schedule:
         words = _("It now starts by itself at `%(cron)s`, as the account `%(name)s`.")
         yield Risk(True, words % {"cron": b.schedule.cron, "name": b.schedule.as_})

@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, TypeAlias
 
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Q, QuerySet, Sum
 from django.utils import timezone
 
 from harness.models import Agent, Change, Chore, Ending, Rollup, Staffed
+from harness.stats import ledger
 from harness.stats.tally import COUNTS, Tally
 
 BATCH = 5000
@@ -30,6 +31,7 @@ _OF_RUN = (
     "degraded",
     "latency_ms",
     "tokens",
+    "parent",
 )
 
 
@@ -59,8 +61,13 @@ def roll_up() -> int:
             unique_fields=["name"],
         )
         columns = (f"run__{name}" for name in _OF_RUN)
-        ended = list(Ending.objects.order_by("pk").values_list("pk", *columns)[:BATCH])
-        tallies = _tallies([row[1:] for row in ended if row[4] == "live" and row[5]])
+        ended = list(
+            Ending.objects.order_by("pk").values_list("pk", "ended", "bill", *columns)[:BATCH]
+        )
+        tallies = _tallies([row[3:] for row in ended if row[1] and row[6] == "live" and row[7]])
+        ledger.add(
+            [(row[5], row[3], row[4], row[2]) for row in ended if row[2] and row[6] != "test"]
+        )
         _store(tallies)
         Ending.objects.filter(pk__in=[row[0] for row in ended]).delete()
         Agent.objects.filter(pk__in={key[2] for key in tallies}).update(counted_at=now)
@@ -71,9 +78,10 @@ def _tallies(runs: list[tuple[Any, ...]]) -> dict[_Key, Tally]:
     released = Change.objects.filter(version__in={run[1] for run in runs}, independent=True)
     approved = set(released.values_list("version", flat=True))
     finest: dict[tuple[str, int, str, int], Tally] = defaultdict(Tally)
-    for agent, version, tenant, _, ended_at, status, degraded, latency, tokens in runs:
+    for agent, version, tenant, _, ended_at, status, degraded, latency, tokens, parent in runs:
         tally = finest[agent, version, tenant, minute_of(ended_at)]
-        tally.count(status, degraded, latency, tokens, version in approved)
+        # A sub-agent was approved as part of its parent.
+        tally.count(status, degraded, latency, tokens, version in approved or bool(parent))
     found: dict[_Key, Tally] = defaultdict(Tally)
     for (agent, version, tenant, minute), tally in finest.items():
         row = tuple(tally.row().values())
@@ -148,3 +156,17 @@ def prune() -> None:
     oldest = minute_of(timezone.now()) - MINUTES_KEPT
     Rollup.objects.filter(minutes=1, start__lt=oldest).delete()
     Staffed.objects.filter(last__lt=oldest).delete()
+
+
+def failing_now(scope: str) -> set[str]:
+    """The agents on which most runs, and at least three, have failed this minute and the last."""
+    agents = Agent.objects.filter(counted_at__gte=timezone.now() - timedelta(minutes=2)).values(
+        "name"
+    )
+    recent = Rollup.objects.filter(
+        scope=scope, minutes=1, agent__in=agents, start__gte=minute_of(timezone.now()) - 1
+    )
+    sums = recent.values_list("agent").annotate(
+        bad=Sum("failed"), good=Sum("succeeded") + Sum("degraded")
+    )
+    return {agent for agent, bad, good in sums if bad >= 3 and bad > good}

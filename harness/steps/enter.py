@@ -9,12 +9,26 @@ from harness.dsl.expressions import Scope
 from harness.errors import OUTAGES, Failure
 from harness.journal.events import Kind
 from harness.privacy.known import marked
-from harness.steps import approval, llm_call, output, tool_call, wait
+from harness.steps import (
+    agent_call,
+    agent_loop,
+    approval,
+    embed,
+    llm_call,
+    output,
+    remembering,
+    tool_call,
+    wait,
+)
 from harness.values import Json
 
 _TYPES: dict[str, Callable[[Context, str, plan.Step, Scope], dict[str, Json]]] = {
     "tool_call": tool_call.run,
     "llm_call": llm_call.run,
+    "agent_loop": agent_loop.run,
+    "remember": remembering.run,
+    "agent_call": agent_call.run,
+    "embed": embed.run,
     "approval": approval.run,
     "wait": wait.run,
     "set": output.run,

@@ -3,40 +3,71 @@ from harness.dsl import plan
 from harness.dsl.expressions import Scope
 from harness.errors import ErrorType, Failure
 from harness.gateway import door, structured
-from harness.gateway.messages import Message
+from harness.gateway.messages import Message, Prompt
 from harness.values import Json
 
 
 def run(context: Context, address: str, step: plan.Step, scope: Scope) -> dict[str, Json]:
-    action, restore = step.action, context.state.known.restore
+    action = step.action
     assert isinstance(action, plan.LlmCall)
-    reply = door.ask(context, address, step, action, (), lambda: opening(context, action, scope))
-    if action.schema is None:
-        if reply.get("truncated") and not reply["text"]:
-            message = "the model reached its token limit before it began to answer"
-            raise Failure(ErrorType.VALIDATION_ERROR, message)
-        return {"output": {"text": restore(reply["text"])}}
+    is_answer = step.id in context.plan.streamed
+    first = door.Turn(
+        action.models,
+        lambda: {"messages": opening(context, action, scope)},
+        lambda said: prompt(action, said["messages"]),
+        is_answer=is_answer,
+    )
+    reply = door.ask(context, address, step, first)
     try:
-        return {"output": structured.read(reply, action.schema, restore)}
+        return {"output": answer_in(context, action, reply)}
     except structured.Misfit as misfit:
         correction = Message(role="user", text=structured.correction(misfit))
-    reply = door.ask(context, f"{address}/2", step, action, [address], lambda: [correction])
+    before = [*context.state.calls[address].input["messages"], reply]
+    second = door.Turn(
+        action.models,
+        lambda: {"messages": [correction]},
+        lambda said: prompt(action, before + said["messages"]),
+    )
     try:
-        return {"output": structured.read(reply, action.schema, restore)}
+        return {
+            "output": answer_in(context, action, door.ask(context, f"{address}/2", step, second))
+        }
     except structured.Misfit as misfit:
-        message = (
-            f"the model's answer didn't fit the output_schema, even when asked again: {misfit}"
-        )
-        raise Failure(ErrorType.VALIDATION_ERROR, message) from None
+        raise still_unfit(misfit) from None
 
 
-def opening(context: Context, action: plan.LlmCall, scope: Scope) -> list[Message]:
-    system = []
+def opening(context: Context, action: plan.LlmCall, scope: Scope, *notes: str) -> list[Message]:
+    system = list(notes)
     if action.system_prompt:
-        system.append(door.prompt_text(context, action.model, action.system_prompt, scope))
+        system.insert(0, door.prompt_text(context, action.models, action.system_prompt, scope))
     if action.schema:
         system.append(structured.instruction(action.schema))
     user = Message(
-        role="user", text=door.prompt_text(context, action.model, action.user_prompt, scope)
+        role="user", text=door.prompt_text(context, action.models, action.user_prompt, scope)
     )
     return [Message(role="system", text="\n\n".join(system)), user] if system else [user]
+
+
+def prompt(action: plan.LlmCall, messages: list[Message]) -> Prompt:
+    return Prompt(
+        messages=messages,
+        schema=action.schema.json if action.schema else None,
+        options=dict(action.options),
+    )
+
+
+def answer_in(context: Context, action: plan.LlmCall, reply: Message) -> Json:
+    restore = context.state.known.restore
+    if action.schema:
+        return structured.read(reply, action.schema, restore)
+    if reply.get("truncated") and not reply["text"]:
+        raise Failure(
+            ErrorType.VALIDATION_ERROR,
+            "the model reached its token limit before it began to answer",
+        )
+    return {"text": restore(reply["text"])}
+
+
+def still_unfit(misfit: structured.Misfit) -> Failure:
+    message = f"the model's answer didn't fit the output_schema, even when asked again: {misfit}"
+    return Failure(ErrorType.VALIDATION_ERROR, message)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from harness import values
 from harness.access import principals
 from harness.calls import attempts, questions
-from harness.calls.context import Context, Pending
+from harness.calls.context import Attempt, Context, Pending
 from harness.calls.questions import Matter
 from harness.dsl import plan
 from harness.dsl.expressions import Scope
@@ -16,13 +16,13 @@ from harness.guards import circuits
 from harness.journal.events import Entry, Kind
 from harness.journal.state import Call
 from harness.models.runs import Mode, Reason
-from harness.net.keys import keyring
+from harness.net.keys import subject_digest
 from harness.privacy.known import at_path, marked
 from harness.values import Json, Mark
 from harness.versions import routing
 
 HELD_LOOKS_AGAIN_MS = 30_000
-_RESTORED = {
+RESTORED = {
     "type": ErrorType.INTERNAL.value,
     "message": "the database was restored from a backup, and this may have been sent since",
 }
@@ -55,10 +55,10 @@ def call_tool(context: Context, address: str, step: plan.Step, request: Request)
             _wait_for_circuit(context, address, tool)
             if context.journal.restored and not (call and call.cleared):
                 attempts.ask_operator(
-                    context, address, tool.name, Reason.RESTORED, _RESTORED, **first
+                    context, address, tool.name, Reason.RESTORED, RESTORED, **first
                 )
         effect = context.effects.tool
-        return first, lambda attempt: _success(tool, effect(tool, tool_input, attempt))
+        return first, lambda attempt: _success(tool, effect(tool, tool_input, attempt), attempt)
 
     window = settings.idempotency_window if settings.idempotent else 0
     circuit = circuits.Key(f"tool:{tool.name}", tool.endpoint)
@@ -118,23 +118,27 @@ def missing_permissions(
 
 
 def _check_permission(context: Context, tool: plan.Tool) -> None:
+    if tool.writes and context.identity.mode == Mode.UNRELEASED and routing.anything_released(None):
+        raise Failure(
+            ErrorType.PERMISSION_DENIED,
+            f"{tool.name} writes, and this installation has released agents, so an unreleased "
+            "run may not call it; release the change, or try it with another BIZBUDDY_HOME",
+        )
+    check_permission(context, tool.permissions, tool.name)
+
+
+def check_permission(context: Context, needed: frozenset[str], name: str) -> None:
     """At each attempt, so that a role taken away during a pause is honoured."""
     run = context.identity
-    if run.mode == Mode.UNRELEASED:
-        if tool.writes and routing.anything_released(None):
-            raise Failure(
-                ErrorType.PERMISSION_DENIED,
-                f"{tool.name} writes, and this installation has released agents, so an unreleased "
-                "run may not call it; release the change, or try it with another BIZBUDDY_HOME",
-            )
-        return
-    if tool.permissions:
+    if needed and run.mode == Mode.LIVE:
         principal = principals.named(run.principal)
         roles = principal.roles if principal else frozenset()
         narrowed = context.state.accepted.get("permissions")
-        if missing := missing_permissions(context.plan, tool.permissions, roles, narrowed):
-            message = f"{run.principal} lacks {', '.join(missing)}, which {tool.name} needs"
-            raise Failure(ErrorType.PERMISSION_DENIED, message)
+        if missing := missing_permissions(context.plan, needed, roles, narrowed):
+            raise Failure(
+                ErrorType.PERMISSION_DENIED,
+                f"{run.principal} lacks {', '.join(missing)}, which {name} needs",
+            )
 
 
 def _wait_for_circuit(context: Context, address: str, tool: plan.Tool) -> None:
@@ -172,7 +176,7 @@ def _approved_input(context: Context, address: str, step: plan.Step, request: Re
 
 def checked_output(tool: plan.Tool, output: Json) -> dict[str, Json]:
     """The payload that records `output`, cut down to the tool's schema."""
-    if output is not None or not tool.request.config.not_found:
+    if output is not None or not tool.output_type.optional:
         output = tool.output.with_defaults(tool.output.trim(output))
         if fault := tool.output.fault(output):
             message = f"the reply of {tool.name} doesn't fit its output_schema: {fault[1]}"
@@ -180,7 +184,9 @@ def checked_output(tool: plan.Tool, output: Json) -> dict[str, Json]:
     return marked("output", output, tool.marks)
 
 
-def _success(tool: plan.Tool, output: Json) -> Entry:
+def _success(tool: plan.Tool, output: Json, attempt: Attempt) -> Entry:
+    if tool.config.cost:
+        attempt.usage["cost"] = tool.config.cost
     entry = Entry(Kind.CALL_SUCCEEDED, payload=checked_output(tool, output))
     if tool.config.subject:
         found: list[Json] = []
@@ -188,7 +194,3 @@ def _success(tool: plan.Tool, output: Json) -> Entry:
         subjects = {subject_digest(values.as_text(x)) for x in found if x is not None}
         entry.subject = " ".join(sorted(subjects))
     return entry
-
-
-def subject_digest(subject: str) -> str:
-    return keyring().digest("subject", subject.encode()).hex()

@@ -42,6 +42,7 @@ def call(tool: plan.Tool, tool_input: Json, attempt: Attempt) -> Json:
 
 
 def _request(tool: plan.Tool, scope: Scope, attempt: Attempt) -> http.Request:
+    assert tool.request
     template, settings = tool.request, tool.request.config
     url, reviewed = urls.fill(template.url, scope)
     if settings.query and (query := urls.encoded(template.query.render(scope))):
@@ -108,6 +109,7 @@ def _check_host_is_listed(request: http.Request) -> None:
 
 
 def _output(tool: plan.Tool, reply: Reply) -> Json:
+    assert tool.request
     if reply.status in tool.request.config.not_found and not (tool.writes and reply.sent_twice):
         return None
     if not reply.ok:

@@ -37,11 +37,13 @@ def label(version_id: int) -> str:
 
 def freeze(plan: Plan, *, draft: bool = False) -> Version:
     """The version with this meaning, stored now if it is new."""
+    for sub_agent in plan.agents.values():
+        freeze(sub_agent, draft=draft)
     versions = Version.objects.filter(agent=plan.name, draft=draft)
     if found := versions.filter(digest=plan.digest).first():
         return found
     name = f"draft-{plan.digest[:8]}" if draft else f"v{versions.count() + 1}"
-    frozen = {"label": name, "files": plan.files}
+    frozen = {"label": name, "files": plan.files, "functions": " ".join(sorted(plan.functions))}
     version, is_new = versions.get_or_create(
         agent=plan.name, digest=plan.digest, draft=draft, defaults=frozen
     )

@@ -208,7 +208,9 @@ class Saga:
         ) - 1
 
 
-@pytest.mark.parametrize("amount", [500, "no number"], ids=["approved and paid", "failed and undone"])
+@pytest.mark.parametrize(
+    "amount", [500, "no number"], ids=["approved and paid", "failed and undone"]
+)
 @pytest.mark.parametrize("fault", ["dies before", "dies after", "loses the reply"])
 def test_a_fault_at_every_commit_in_turn_changes_nothing(world, monkeypatch, amount, fault):
     saga = Saga(world, monkeypatch)

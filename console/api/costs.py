@@ -1,0 +1,55 @@
+from datetime import UTC, date, datetime, timedelta
+from typing import Any, Literal
+
+from django.http import HttpResponse, HttpResponseBase
+from ninja import Query, Router
+from pydantic import Field
+
+from console import exports
+from console.api.base import Listing, Period, Request, Words, answer, responses
+from harness.insights import costs
+from harness.releases import limits
+
+router = Router(tags=["Costs"])
+
+
+class CostFilter(Period):
+    by: str = Field(
+        default="agent", description=f"Any of {', '.join(costs.GROUPINGS)}, separated by commas."
+    )
+    tenant: str | None = None
+    agent: str | None = None
+    format: Literal["json", "csv"] = "json"
+
+
+class TenantLimits(limits.Limits):
+    tenant: str = Field(
+        pattern=r"^(\*|[\w.:-]{0,64})$",
+        description="* for each tenant that has none; empty for accounts without one.",
+    )
+    reason: Words = ""
+
+
+@router.get("/costs", response=responses(Listing[dict[str, Any]]))
+def list_costs(request: Request, query: Query[CostFilter]) -> HttpResponseBase:
+    """The ledger, for the last 30 days unless told. `unpriced` counts calls that `cost` leaves out."""
+    query.bounds()
+    last: date = query.end or datetime.now(UTC).date()
+    by = list(dict.fromkeys(name.strip() for name in query.by.split(",")))
+    first = query.start or max(last, date(1970, 2, 1)) - timedelta(29)
+    rows = costs.report(request.auth, first, last, by, tenant=query.tenant, agent=query.agent)
+    return (
+        exports.costs(by, rows) if query.format == "csv" else answer({"items": rows, "next": None})
+    )
+
+
+@router.get("/limits", response=responses(Listing[dict[str, Any]]))
+def list_limits(request: Request) -> HttpResponse:
+    """Each tenant's budgets and rate limits on models, and how much is used."""
+    return answer({"items": limits.visible_to(request.auth), "next": None})
+
+
+@router.put("/limits", response=responses(Listing[dict[str, Any]]))
+def set_limits(request: Request, body: TenantLimits) -> HttpResponse:
+    limits.set_limits(request.auth, body.tenant, body, body.reason)
+    return list_limits(request)

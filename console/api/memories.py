@@ -1,0 +1,53 @@
+from datetime import datetime
+
+from django.http import HttpResponse
+from ninja import Query, Router
+from pydantic import BaseModel
+
+from console.api.base import Label, Listing, Paging, Request, answer, listing, responses
+from harness.audit import listing as lists
+from harness.memory import long_term
+
+router = Router(tags=["Memories"])
+
+
+class MemoryOut(BaseModel):
+    id: int
+    run_id: str
+    agent: str
+    tenant: str | None
+    text: str
+    created_at: datetime
+
+
+class MemoryFilter(Paging):
+    subject: Label | None = None
+
+
+@router.get("/memories", response=responses(Listing[MemoryOut]))
+def list_memories(request: Request, query: Query[MemoryFilter]) -> HttpResponse:
+    """Long-term memories, newest first, masked."""
+    page = lists.page(long_term.visible_to(request.auth, query.subject), query.cursor, query.limit)
+    items = (
+        {
+            "id": m.pk,
+            "run_id": m.run_id,
+            "agent": m.run.agent,
+            "tenant": m.tenant or None,
+            "text": long_term.masked_text(m),
+            "created_at": m.created_at,
+        }
+        for m in page.rows
+    )
+    return listing(items, page.next, query, MemoryOut)
+
+
+@router.delete("/memories", response=responses(dict[str, int]))
+def erase_memories(request: Request, subject: Label) -> HttpResponse:
+    """All that is remembered of one subject."""
+    return answer({"erased": long_term.forget(request.auth, subject=subject)})
+
+
+@router.delete("/memories/{memory_id}", response=responses(dict[str, int]))
+def erase_memory(request: Request, memory_id: int) -> HttpResponse:
+    return answer({"erased": long_term.forget(request.auth, memory_id=memory_id)})

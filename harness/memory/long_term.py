@@ -1,0 +1,93 @@
+"""Summaries of past conversations with a subject, recalled by similarity."""
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils.translation import gettext as _
+
+from harness import values
+from harness.access.principals import May, Principal
+from harness.calls.context import Context
+from harness.dsl import plan
+from harness.errors import NotFound
+from harness.journal import actions
+from harness.memory import keepsakes, vectors
+from harness.models import Memory, connections
+from harness.net.keys import keyring, subject_digest
+from harness.privacy.known import Known
+from harness.values import Json
+
+MOST_EMBEDDED = 6000  # characters, which every common embedding model takes
+
+
+def _collection(context: Context) -> str:
+    run = context.identity
+    return (
+        keyring()
+        .digest("memories", values.encode([run.mode, run.tenant, context.run["subject"]]))
+        .hex()
+    )
+
+
+def recall(context: Context, embedder: plan.Model, vector: Json, most: int) -> list[str]:
+    with connections.borrowed():
+        nearest = [
+            found
+            for found, _score in vectors.nearest(
+                _collection(context), embedder.config.model, vector, most
+            )
+        ]
+        rows = Memory.objects.select_related("run").in_bulk(nearest, field_name="vector")
+    return [
+        keepsakes.open_for(context.state.known, rows[x].run, rows[x].sealed)
+        for x in nearest
+        if x in rows
+    ]
+
+
+def keep(context: Context, embedder: plan.Model, summary: str, vector: Json) -> None:
+    run, collection, sealed = (
+        context.identity,
+        _collection(context),
+        keepsakes.seal(context, summary),
+    )
+    subject = subject_digest(context.run["subject"])
+
+    def store() -> None:
+        stored = vectors.add(collection, embedder.config.model, vector)
+        Memory.objects.create(
+            tenant=run.tenant, subject=subject, run_id=run.id, vector=stored, sealed=sealed
+        )
+
+    context.journal.also.append(store)
+
+
+def visible_to(viewer: Principal, subject: str | None = None) -> QuerySet[Memory]:
+    viewer.require(May.READ)
+    found = Memory.objects.select_related("run")
+    found = found.filter(tenant=viewer.tenant) if viewer.tenant else found
+    return found.filter(subject=subject_digest(subject)) if subject else found
+
+
+def masked_text(memory: Memory) -> str:
+    known = Known(memory.run.trace_id)
+    text: str = known.mask(keepsakes.open_for(known, memory.run, memory.sealed))
+    return text
+
+
+def forget(operator: Principal, *, memory_id: int | None = None, subject: str | None = None) -> int:
+    """One memory, or all those of a subject. Returns how many."""
+    operator.require(May.OPERATE)
+    found = visible_to(operator, subject)
+    found = (
+        found if subject and memory_id is None else found.filter(pk=min(memory_id or 0, 2**63 - 1))
+    )
+    with transaction.atomic():
+        if not (count := remove(found)):
+            raise NotFound(_("There is no such memory."))
+        actions.record("memory_erased", operator.name, tenant=operator.tenant, memories=count)
+    return count
+
+
+def remove(memories: QuerySet[Memory]) -> int:
+    vectors.remove(list(memories.values_list("vector", flat=True)))
+    return memories.delete()[0]

@@ -1,0 +1,67 @@
+"""A conversation that carries on across runs, kept apart by tenant, agent and subject."""
+
+from collections.abc import Sequence
+
+from harness import values
+from harness.calls.context import Context
+from harness.dsl import plan
+from harness.gateway.messages import Message
+from harness.journal.writes import Identity
+from harness.memory import keepsakes
+from harness.models import Exchange, connections
+from harness.net.keys import keyring
+from harness.values import Json
+
+MOST_EXCHANGES = 200
+
+
+def digest(run: Identity, accepted: dict[str, Json]) -> bytes:
+    """With no subject, it is the caller's own, or another caller could guess the session's name."""
+    whose = accepted.get("subject") or [run.principal]
+    return keyring().digest(
+        "session", values.encode([run.mode, run.tenant, run.agent, whose, accepted["session"]])
+    )
+
+
+def _conversation(context: Context, step: plan.Step) -> str:
+    return (
+        keyring()
+        .digest("conversation", (context.identity.session_value or b"") + step.id.encode())
+        .hex()
+    )
+
+
+def history(context: Context, step: plan.Step) -> list[Message]:
+    """Back to the last summary."""
+    earlier = Exchange.objects.filter(conversation=_conversation(context, step)).exclude(
+        run=context.identity.id
+    )
+    with connections.borrowed():
+        last_summary = (
+            earlier.filter(summarises=True).order_by("-pk").values_list("pk", flat=True).first()
+            or 0
+        )
+        exchanges = list(
+            earlier.filter(pk__gte=last_summary)
+            .select_related("run")
+            .order_by("-pk")[:MOST_EXCHANGES]
+        )
+    known = context.state.known
+    return [
+        message
+        for each in reversed(exchanges)
+        for message in keepsakes.open_for(known, each.run, each.sealed)
+    ]
+
+
+def keep(context: Context, step: plan.Step, said: Sequence[Message], *, summarises: bool) -> None:
+    sealed = keepsakes.seal(context, [{"role": m["role"], "text": m["text"]} for m in said])
+    conversation = _conversation(context, step)
+    context.journal.insert(
+        Exchange(
+            conversation=conversation,
+            run_id=context.identity.id,
+            summarises=summarises,
+            sealed=sealed,
+        )
+    )

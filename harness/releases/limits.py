@@ -1,0 +1,85 @@
+"""Setting and reading the tenants' budgets and rate limits."""
+
+from decimal import Decimal
+from typing import Annotated
+
+from django.db import transaction
+from pydantic import BaseModel, ConfigDict, Field
+
+from harness import cache
+from harness.access.principals import May, Principal
+from harness.guards import budgets
+from harness.journal import actions
+from harness.models import Limit, Meter
+from harness.models.costs import PICO
+from harness.releases import controls
+from harness.stats import ledger
+from harness.values import Json
+
+Count = Annotated[int | None, Field(ge=1, le=10**15)]
+Money = Annotated[Decimal | None, Field(ge=0, le=9_000_000, decimal_places=12)]
+
+
+class Limits(BaseModel):
+    """A limit that is left out, or null, is lifted. Days and months are in UTC."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    calls_per_minute: Count = None
+    tokens_per_minute: Count = None
+    tokens_per_day: Count = None
+    tokens_per_month: Count = None
+    cost_per_day: Money = None
+    cost_per_month: Money = None
+
+
+def set_limits(admin: Principal, tenant: str, limits: Limits, reason: str = "") -> None:
+    admin.require_for_everyone(May.ADMINISTER)
+    given = {name: getattr(limits, name) for name in Limits.model_fields}
+    stored = {
+        name: int(x * PICO) if x is not None and name.startswith("cost") else x
+        for name, x in given.items()
+    }
+    with transaction.atomic():
+        if any(value is not None for value in stored.values()):
+            Limit.objects.update_or_create(tenant=tenant, defaults=stored)
+        else:
+            Limit.objects.filter(tenant=tenant).delete()
+        # A meter stands still while its limit is lifted, so it must start from the ledger again.
+        lifted = Meter.objects.filter(name__in=[name for name, x in stored.items() if x is None])
+        (lifted if tenant == budgets.EVERY_TENANT else lifted.filter(tenant=tenant)).delete()
+        actions.record(
+            "limits_set",
+            admin.name,
+            target=tenant,
+            tenant=tenant.strip("*"),
+            reason=controls.checked_reason(reason),
+            **given,
+        )
+    cache.forget_all()
+
+
+def visible_to(viewer: Principal) -> list[dict[str, Json]]:
+    viewer.require(May.READ)
+    found = Limit.objects.order_by("tenant")
+    meters = Meter.objects.filter(name__in=budgets.BUDGETS, period__gte=budgets.period_of("month"))
+    used = {(m.tenant, m.name): m.used for m in meters if m.period == budgets.period_of(m.name)}
+
+    def shown(name: str, amount: int | None) -> Json:
+        return ledger.money(amount) if amount is not None and name.startswith("cost") else amount
+
+    return [
+        {
+            "tenant": limit.tenant,
+            **{name: shown(name, getattr(limit, name)) for name in Limits.model_fields},
+            "used": {
+                name: shown(name, used.get((viewer.tenant or limit.tenant, name)))
+                for name in budgets.BUDGETS
+            },
+        }
+        for limit in (
+            found.filter(tenant__in=[viewer.tenant, budgets.EVERY_TENANT])
+            if viewer.tenant
+            else found
+        )
+    ]
