@@ -1,121 +1,134 @@
 """The `openai-chat` protocol: OpenAI's chat completions, and the many servers that copy it."""
 
-from collections.abc import Callable
+import re
 from contextlib import suppress
-from typing import TypeAlias
 
-from harness import values
-from harness.errors import ErrorType, Failure
-from harness.gateway.messages import Message, Prompt, ToolRequest, without_thinking
-from harness.net.reply import Reply, error_type
+from harness.gateway import replies
+from harness.gateway.messages import Message, Prompt, without_thinking
+from harness.gateway.openai_chat_stream import Assembly as Assembly
+from harness.gateway.reduced import parameters, reduced
+from harness.net.reply import Reply
 from harness.values import Json
 
-Post: TypeAlias = Callable[[str, dict[str, str], Json], Reply]
+PATH = "/chat/completions"
 
-_KEPT_IN_SCHEMAS = {"type", "properties", "required", "items", "enum", "description"}
 _CUT_OFF = ("length", "model_length")
 _BROKEN_OFF = ("error", "insufficient_system_resource")
-_MOST_TOKENS = 10**9
+_ABOUT_TURNS = re.compile(r"must alternate|successive|system message must be", re.IGNORECASE)
 
 
-def complete(connection: Json, prompt: Prompt, post: Post, usage: dict[str, Json]) -> Message:
-    key = connection["api_key"]
-    headers = {"Authorization": f"Bearer {key}"} if key else {}
-    body = {"model": connection["model"], "messages": [_outgoing(m) for m in prompt["messages"]]}
+def headers(key: str | None) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+def request(model: str, prompt: Prompt, stream: bool) -> Json:
+    body: Json = {"model": model, "messages": [_outgoing(m) for m in prompt["messages"]]}
     body.update(prompt["options"])
-    if prompt["schema"] is not None:
+    if tools := prompt.get("tools"):
+        body["tools"] = [
+            {
+                "type": "function",
+                "function": {
+                    "name": tool["name"],
+                    "description": tool["description"],
+                    "parameters": parameters(tool["schema"]),
+                },
+            }
+            for tool in tools
+        ]
+    # Never both: held to a schema, vLLM and Ollama can't call a tool, and make the answer up.
+    elif prompt["schema"] is not None:
         wanted = {"name": "answer", "schema": reduced(prompt["schema"])}
         body["response_format"] = {"type": "json_schema", "json_schema": wanted}
-    reply = post("/chat/completions", headers, body)
-    while reply.status in (400, 422) and _give_way(body, reply):
-        reply = post("/chat/completions", headers, body)
-    return read(reply, usage)
+    if stream:
+        body.update(stream=True, stream_options={"include_usage": True})
+    return body
 
 
-def _give_way(body: Json, refusal: Reply) -> bool:
-    """Servers differ on two fields, and say so. The prompt states the schema in any case."""
-    complaint = refusal.failure().message
+def give_way(body: Json, complaint: str) -> bool:
+    """Servers differ, and say so. The prompt states the schema in any case."""
     if "max_tokens" in body and "max_completion_tokens" in complaint:
         body["max_completion_tokens"] = body.pop("max_tokens")
-        return True
-    named = "response_format" in complaint or "json_schema" in complaint
-    return named and body.pop("response_format", None) is not None
+    elif "response_format" in body and re.search("response_format|json_schema", complaint):
+        del body["response_format"]
+    elif "stream_options" in body and re.search("stream_options|include_usage", complaint):
+        del body["stream_options"]
+    elif "enable_thinking" not in body and "enable_thinking" in complaint:
+        body["enable_thinking"] = False  # some of Qwen's models think only in a stream
+    else:
+        before = body["messages"]
+        if "reasoning_content" in complaint:  # DeepSeek wants it even in another model's turns
+            blank = {"reasoning_content": ""}
+            body["messages"] = [blank | m if m["role"] == "assistant" else m for m in before]
+        elif _ABOUT_TURNS.search(complaint):
+            body["messages"] = _alternating(before)
+        return bool(body["messages"] != before)
+    return True
+
+
+def _alternating(messages: list[Json]) -> list[Json]:
+    """Some chat templates take one system message, first, and no role twice in a row."""
+    turns: list[Json] = []
+    for message in messages:
+        if message["role"] == "system" and turns and turns[-1]["role"] != "system":
+            message = {**message, "role": "user"}
+        if turns and turns[-1]["role"] == message["role"] != "tool":
+            texts = _text_of(turns.pop()), _text_of(message)
+            message = {**message, "content": "\n\n".join(filter(None, texts))}
+        turns.append(message)
+    return turns
 
 
 def _outgoing(message: Message) -> Json:
+    if message["role"] == "tool":
+        return {"role": "tool", "tool_call_id": message["call_id"], "content": message["text"]}
     raw = message.get("raw")
-    # Providers refuse their own message back if it has neither content nor calls.
-    if raw and (raw.get("content") or raw.get("tool_calls")):
-        return raw
+    if calls := message.get("tool_calls"):
+        originals = raw["tool_calls"] if raw else [{}] * len(calls)
+        written = [
+            {
+                **original,
+                "id": call["id"],
+                "type": "function",
+                "function": {"name": call["name"], "arguments": call["arguments"]},
+            }
+            for original, call in zip(originals, calls, strict=True)
+        ]
+        said = raw or {"content": message["text"]}
+        return {**said, "role": "assistant", "tool_calls": written}
+    # Providers refuse their own message back if it has no content, or an empty list of calls.
+    if raw and raw.get("content"):
+        return {key: raw[key] for key in raw if key != "tool_calls"} | {"role": "assistant"}
     return {"role": message["role"], "content": message["text"]}
 
 
-def reduced(schema: Json) -> Json:
-    """The part of JSON Schema that every provider takes. The whole is checked here."""
-    if not isinstance(schema, dict):
-        return {}
-    kept = {key: value for key, value in schema.items() if key in _KEPT_IN_SCHEMAS}
-    if "properties" in kept:
-        kept["properties"] = {name: reduced(child) for name, child in kept["properties"].items()}
-    if "items" in kept:
-        kept["items"] = reduced(kept["items"])
-    return kept
-
-
 def read(reply: Reply, usage: dict[str, Json]) -> Message:
-    if not reply.ok:
-        failure = reply.failure()
-        if reply.status == 409 or "tool_use_failed" in failure.message:
-            failure.type = ErrorType.SERVER_ERROR  # a passing state, or the model's own slip
-        raise failure
-    body = reply.json()
+    body = replies.body_of(reply)
     try:
         choice = (body.get("choices") or [{}])[0]
-        if error := body.get("error") or choice.get("error"):
-            raise _error_in_body(reply, error)
         _count(body.get("usage"), usage)
+        if error := body.get("error") or choice.get("error"):
+            raise replies.error_in_body(reply, error)
         if (finish := choice.get("finish_reason")) in _BROKEN_OFF:
-            raise _error_in_body(reply, f"the reply ended with finish_reason {finish}")
+            raise replies.error_in_body(reply, f"the reply ended with finish_reason {finish}")
         if finish in _CUT_OFF:
             choice["message"].pop("tool_calls", None)  # half of the arguments must never run
         message = _incoming(choice["message"])
-    except (AttributeError, LookupError, TypeError, ValueError):
-        raise reply.unreadable("is not a chat completion; check the model's base_url") from None
+    except replies.MISSHAPEN:
+        raise replies.not_a("a chat completion", reply) from None
     if finish in _CUT_OFF:
         message["truncated"] = True
     if refusal := choice["message"].get("refusal") or finish == "content_filter":
-        reason = refusal if isinstance(refusal, str) else "its content filter stopped the reply"
-        raise Failure(ErrorType.CLIENT_ERROR, f"the model refused: {reason}")
+        raise replies.refused(refusal)
     return message
 
 
-def _error_in_body(reply: Reply, error: Json) -> Failure:
-    code = str(error.get("code") or error.get("type") or "") if isinstance(error, dict) else ""
-    if code.isdecimal() and 400 <= int(code) < 600:
-        kind = error_type(int(code))
-    elif "rate_limit" in code:
-        kind = ErrorType.RATE_LIMITED
-    elif "api_key" in code or "authentication" in code:
-        kind = ErrorType.AUTH_FAILED
-    elif any(word in code for word in ("invalid", "context_length", "not_found")):
-        kind = ErrorType.CLIENT_ERROR
-    else:
-        kind = ErrorType.SERVER_ERROR
-    message = f"{reply.host} reported an error: {values.as_text(error)}"
-    return Failure(kind, message, retry_after=reply.retry_after())
-
-
 def _incoming(raw: Json) -> Message:
-    content = raw.get("content") or ""
-    if isinstance(content, list):
-        content = "".join(part["text"] for part in content if part.get("type") == "text")
-    message = Message(role="assistant", text=without_thinking(content))
+    message = Message(role="assistant", text=without_thinking(_text_of(raw)))
     if calls := raw.get("tool_calls"):
         message["tool_calls"] = [
-            ToolRequest(
-                id=call.get("id") or "",
-                name=call["function"]["name"],
-                arguments=values.as_text(call["function"].get("arguments")) or "{}",
+            replies.tool_request(
+                call.get("id"), call["function"]["name"], call["function"].get("arguments")
             )
             for call in calls
         ]
@@ -124,15 +137,21 @@ def _incoming(raw: Json) -> Message:
     return message
 
 
+def _text_of(raw: Json) -> str:
+    content = raw.get("content") or ""
+    if isinstance(content, list):
+        return "".join(part["text"] for part in content if part.get("type") == "text")
+    return content
+
+
 def _count(reported: Json, usage: dict[str, Json]) -> None:
-    """Counts that are missing or can't be true are left out, so that the door estimates them."""
-    with suppress(AttributeError, LookupError, TypeError, ValueError):
+    with suppress(*replies.MISSHAPEN):
         read = int(reported["prompt_tokens"])
         # Google leaves thinking out of completion_tokens, but not out of the total or the bill.
         beyond_prompt = int(reported.get("total_tokens") or 0) - read
         written = max(0, int(reported.get("completion_tokens") or 0), beyond_prompt)
-        if read > 0 and read + written < _MOST_TOKENS:
-            usage.update(input_tokens=read, output_tokens=written)
-            details = reported.get("prompt_tokens_details") or {}
-            if 0 < (cached := int(details.get("cached_tokens") or 0)) <= read:
-                usage["cached_tokens"] = cached
+        details = reported.get("prompt_tokens_details") or {}
+        cached = details.get("cached_tokens") or reported.get("prompt_cache_hit_tokens") or 0
+        replies.count(
+            usage, read, written, int(cached), int(details.get("cache_write_tokens") or 0)
+        )

@@ -7,6 +7,7 @@ and certainty about whether a single byte was sent.
 import socket
 import ssl
 import time
+from collections.abc import Callable
 from functools import cache
 
 import httptools
@@ -69,7 +70,13 @@ class Connection:
     def close(self) -> None:
         self._socket.close()
 
-    def exchange(self, request: bytes, head_only: bool, deadline: float) -> "RawReply":
+    def exchange(
+        self,
+        request: bytes,
+        head_only: bool,
+        deadline: float,
+        watch: "Callable[[RawReply], None] | None" = None,
+    ) -> "RawReply":
         self.reusable = False
         reply = RawReply(head_only)
         # A worker that was frozen must not send on waking: an operator may have sent it again.
@@ -91,6 +98,8 @@ class Connection:
                 reply.parser.feed_data(data)
                 if not reply.complete:
                     reply.check_size(received)
+                if watch:
+                    watch(reply)
         except TimeoutError:
             message = f"{self.host} did not answer in time"
             raise Failure(ErrorType.TIMEOUT, message, maybe_done=True) from None

@@ -12,7 +12,7 @@ from harness.net import egress
 from harness.net.connection import ClosedUnanswered, Connection
 from harness.net.egress import Origin
 from harness.net.pool import Pool
-from harness.net.reply import Reply
+from harness.net.reply import Events, Reply
 from harness.net.secrets import Secrets
 
 MAX_REDIRECTS = 5
@@ -41,6 +41,7 @@ class Request:
     repeatable: bool = True  # may it be sent twice?
     connect_timeout: float = 5.0
     secrets: Secrets | None = None  # which a redirect must not take to another host
+    events: Events | None = None  # given the reply as it arrives, if that is an event stream
 
 
 def split(url: str) -> tuple[Origin, str]:
@@ -75,6 +76,7 @@ def _exchange(request: Request) -> Reply:
     # A kept connection was checked under these terms, and no others.
     key = origin, request.reviewed_host, *request.rules.allow, None, *request.rules.plain_http
     head_only = request.method == "HEAD"
+    watch = request.events.watch if request.events else None
     # On a kept connection, "closed while idle" looks just like "done, then dropped".
     connection = request.pool.take(key) if request.repeatable else None
     kept, sent_before = connection is not None, False
@@ -84,7 +86,7 @@ def _exchange(request: Request) -> Reply:
                 limit = min(request.deadline, time.time() + request.connect_timeout)
                 found = egress.addresses(origin, request.rules, request.reviewed_host, limit)
                 connection = Connection(origin, found, limit)
-            raw = connection.exchange(message, head_only, request.deadline)
+            raw = connection.exchange(message, head_only, request.deadline, watch)
         except Failure as failure:
             if connection:
                 connection.close()

@@ -3,6 +3,7 @@
 import re
 import time
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
@@ -10,7 +11,7 @@ from http.client import responses
 
 from harness import values
 from harness.errors import ErrorType, Failure
-from harness.net.connection import MAX_REPLY_BYTES, too_large
+from harness.net.connection import MAX_REPLY_BYTES, RawReply, too_large
 from harness.values import Json
 
 _CHARSET = re.compile(r"""charset=["']?([\w.:-]+)""", re.IGNORECASE)
@@ -116,3 +117,45 @@ class Reply:
             if date := parsedate_tz(text):  # one that names no zone is in UTC
                 return max(0.0, mktime_tz(date) - time.time())
         return None
+
+
+class Events:
+    """Hands on the data of each server-sent event as soon as it is whole."""
+
+    def __init__(self, on_data: Callable[[bytes], None]) -> None:
+        self._on_data = on_data
+        self._chunks_read = 0
+        self._line = bytearray()
+        self._data: list[bytes] = []
+        self._after_cr = False
+
+    def watch(self, raw: RawReply) -> None:
+        head = Reply(raw.status, raw.headers, b"", "")
+        if _is_event_stream(head) and not head.header("content-encoding"):
+            self._feed(b"".join(raw.chunks[self._chunks_read :]))
+            self._chunks_read = len(raw.chunks)
+
+    def finish(self, reply: Reply) -> bool:
+        """Was it an event stream? One that came packed is read only now."""
+        if (streamed := _is_event_stream(reply)) and not self._chunks_read:
+            self._feed(reply.body())
+        return streamed
+
+    def _feed(self, chunk: bytes) -> None:
+        for part in chunk.splitlines(keepends=True):
+            rest_of_crlf, self._after_cr = self._after_cr and part == b"\n", part.endswith(b"\r")
+            self._line += part.rstrip(b"\r\n")
+            if rest_of_crlf or not part.endswith((b"\r", b"\n")):
+                continue
+            line = bytes(self._line).removeprefix(b"\xef\xbb\xbf")
+            self._line.clear()
+            if line.startswith(b"data:"):
+                self._data.append(line[5:].removeprefix(b" "))
+            elif not line:
+                data, self._data = b"\n".join(self._data), []
+                if data:
+                    self._on_data(data)
+
+
+def _is_event_stream(reply: Reply) -> bool:
+    return reply.ok and reply.media_type == "text/event-stream"

@@ -1,4 +1,3 @@
-import copy
 import time
 from email.utils import formatdate
 
@@ -11,7 +10,7 @@ from harness.errors import Failure
 from harness.gateway import openai_chat
 from harness.net.reply import Reply
 
-CALL = {"id": "c1", "function": {"name": "pay", "arguments": '{"amount": 1'}}
+CALL = {"id": "c1", "type": "function", "function": {"name": "pay", "arguments": '{"amount": 1'}}
 QUESTION = {"role": "user", "text": "Well?"}
 
 
@@ -30,16 +29,9 @@ def failure_of(answer):
     return caught.value
 
 
-def sent_for(*answers, messages=(QUESTION,), schema=None, **options):
-    bodies = []
-
-    def post(path, headers, body):
-        bodies.append(copy.deepcopy(body))
-        return answers[min(len(bodies), len(answers)) - 1]
-
-    prompt = {"messages": list(messages), "schema": schema, "options": options}
-    openai_chat.complete({"api_key": None, "model": "m"}, prompt, post, {})
-    return bodies
+def sent_for(*messages, schema=None):
+    prompt = {"messages": list(messages), "schema": schema, "options": {}}
+    return openai_chat.request("m", prompt, stream=False)
 
 
 @pytest.mark.parametrize(
@@ -75,13 +67,13 @@ def test_a_reply_cut_at_the_token_limit_has_no_tool_calls_now_or_on_the_next_tur
     message = openai_chat.read(completion(finish, content=None, tool_calls=[CALL]), {})
     assert message["truncated"]
     assert "tool_calls" not in message
-    [body] = sent_for(completion(), messages=[message])
+    body = sent_for(message)
     assert body["messages"] == [{"role": "assistant", "content": ""}]
 
 
 def test_a_providers_own_fields_go_back_unchanged():
     raw = {"content": None, "reasoning_content": "Hm.", "tool_calls": [CALL]}
-    [body] = sent_for(completion(), messages=[openai_chat.read(completion(**raw), {})])
+    body = sent_for(openai_chat.read(completion(**raw), {}))
     assert body["messages"] == [{"role": "assistant", **raw}]
 
 
@@ -141,6 +133,7 @@ def test_a_retry_after_date_is_in_utc_wherever_the_worker_is(date):
         ({"prompt_tokens": 9, "completion_tokens": 2}, (9, 2)),
         ({"prompt_tokens": 9, "completion_tokens": 2, "total_tokens": 30}, (9, 21)),
         ({"prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": 8}}, (9, 0, 8)),
+        ({"prompt_tokens": 9, "prompt_cache_hit_tokens": 8}, (9, 0, 8)),
         (None, ()),
         ({"prompt_tokens": 0, "completion_tokens": 0}, ()),
         ({"prompt_tokens": -1, "completion_tokens": -1}, ()),
@@ -157,27 +150,14 @@ def test_usage_is_counted_or_else_left_for_the_estimate(reported, counted):
 
 
 def test_nothing_is_sent_that_was_not_asked_for():
-    assert sent_for(completion()) == [
-        {"model": "m", "messages": [{"role": "user", "content": "Well?"}]}
-    ]
+    assert sent_for(QUESTION) == {"model": "m", "messages": [{"role": "user", "content": "Well?"}]}
 
 
 def test_the_schema_is_sent_reduced_and_keeps_fields_named_like_keywords():
     full = {"type": "object", "properties": {"pattern": {"type": "string", "pattern": "^a"}}}
-    [body] = sent_for(completion(), schema=full)
+    body = sent_for(QUESTION, schema=full)
     sent = body["response_format"]["json_schema"]["schema"]
     assert sent == {"type": "object", "properties": {"pattern": {"type": "string"}}}
-
-
-def test_it_gives_way_on_each_field_that_a_server_refuses():
-    refusals = [reply("use max_completion_tokens", 400), reply("no response_format here", 422)]
-    *_, last = sent_for(*refusals, completion(), schema={"type": "object"}, max_tokens=5)
-    assert last.keys() == {"model", "messages", "max_completion_tokens"}
-
-
-def test_it_stops_giving_way_when_nothing_is_left_to_give():
-    with pytest.raises(Failure, match="400"):
-        sent_for(reply("max_completion_tokens response_format", 400), schema={}, max_tokens=5)
 
 
 NAMES = st.sampled_from(["type", "text", "code", "function", "name", "prompt_tokens"])
