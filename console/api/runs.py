@@ -160,11 +160,18 @@ def list_events(request: Request, run_id: str, paging: Paged) -> HttpResponse:
 
 @router.get("/runs/{run_id}/stream", response=responses(str))
 def stream_run(request: Request, run_id: str, wait: Wait = 600) -> HttpResponseBase:
-    """Server-sent events: `event` for each event after Last-Event-ID, `text`, and at last `run`."""
+    """Server-sent events: `event` for each event after Last-Event-ID, `text`, and at last `run`.
+
+    It ends when the run ends or waits. With `wait`, it stays open through a wait.
+    """
     seen = request.headers.get("Last-Event-ID", "")
     return stream(
         streams.follow(
-            request.auth, run_id, int(seen) if seen.isdecimal() and len(seen) < 10 else 0, wait
+            request.auth,
+            run_id,
+            int(seen) if seen.isdecimal() and len(seen) < 10 else 0,
+            wait,
+            until_waiting="wait" not in request.GET,
         )
     )
 

@@ -36,7 +36,9 @@ def invoke(
         return _follow(caller, watches[run_id], stack.pop_all(), 0, wait, until_waiting=True)
 
 
-def follow(viewer: Principal, run_id: str, after: int, wait: float) -> Iterator[tuple[str, Json]]:
+def follow(
+    viewer: Principal, run_id: str, after: int, wait: float, *, until_waiting: bool
+) -> Iterator[tuple[str, Json]]:
     with connections.borrowed():
         run = visibility.run(viewer, run_id)
     stack = ExitStack()
@@ -46,7 +48,7 @@ def follow(viewer: Principal, run_id: str, after: int, wait: float) -> Iterator[
         stack,
         after,
         wait,
-        until_waiting=False,
+        until_waiting=until_waiting,
     )
 
 

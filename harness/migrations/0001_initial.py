@@ -40,6 +40,41 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Erasure",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("subject", models.CharField(max_length=32)),
+                ("tenant", models.CharField(blank=True, max_length=100)),
+                ("reason", models.TextField()),
+                ("by", models.CharField(max_length=150)),
+                ("at", models.DateTimeField(auto_now_add=True)),
+                ("waits_for", models.CharField(blank=True, max_length=8)),
+                ("done_at", models.DateTimeField(null=True)),
+                ("runs", models.IntegerField(default=0)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Hold",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("subject", models.CharField(blank=True, max_length=32)),
+                ("tenant", models.CharField(blank=True, max_length=100)),
+                ("reason", models.TextField()),
+                ("by", models.CharField(max_length=150)),
+                ("at", models.DateTimeField(auto_now_add=True)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Key",
             fields=[
                 ("name", models.CharField(max_length=40, primary_key=True, serialize=False)),
@@ -75,6 +110,20 @@ class Migration(migrations.Migration):
                 ("closes_at", models.DateTimeField(db_index=True, null=True)),
                 ("by", models.CharField(max_length=150)),
                 ("reason", models.TextField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Rule",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("path", models.TextField()),
+                ("strategy", models.CharField(max_length=40)),
+                ("by", models.CharField(max_length=150)),
             ],
         ),
         migrations.CreateModel(
@@ -154,6 +203,15 @@ class Migration(migrations.Migration):
                 ("latency_ms", models.BigIntegerField(null=True)),
                 ("tokens", models.BigIntegerField()),
                 ("broken", models.BooleanField(db_default=False)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Seal",
+            fields=[
+                ("seq", models.BigIntegerField(primary_key=True, serialize=False)),
+                ("at", models.DateTimeField(db_index=True)),
+                ("statement", models.TextField()),
+                ("signature", models.BinaryField()),
             ],
         ),
         migrations.CreateModel(
@@ -741,6 +799,29 @@ class Migration(migrations.Migration):
                     models.Index(models.F("actor"), models.F("seq"), name="action_by_actor"),
                     models.Index(models.F("target"), name="action_by_target"),
                 ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Mention",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("subject", models.CharField(max_length=32)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        to="harness.run",
+                    ),
+                ),
+            ],
+            options={
+                "indexes": [models.Index(models.F("subject"), name="mention_by_subject")],
             },
         ),
         migrations.CreateModel(

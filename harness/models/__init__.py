@@ -6,6 +6,7 @@ from harness.models.agents import Agent, Change, Version
 from harness.models.approvals import Approval
 from harness.models.chores import Chore
 from harness.models.circuits import CallCount, CallTime, Circuit
+from harness.models.compliance import Erasure, Hold, Mention, Rule, Seal
 from harness.models.controls import Opening, Snapshot
 from harness.models.costs import Cost, Limit, Meter
 from harness.models.keys import Key
@@ -29,17 +30,22 @@ __all__ = [
     "Circuit",
     "Cost",
     "Ending",
+    "Erasure",
     "Event",
     "Exchange",
+    "Hold",
     "Key",
     "Letter",
     "Limit",
     "Memory",
+    "Mention",
     "Meter",
     "Opening",
     "Rollup",
+    "Rule",
     "Run",
     "Score",
+    "Seal",
     "Signal",
     "Snapshot",
     "Staffed",

@@ -9,19 +9,22 @@ from functools import cache
 from pathlib import Path
 
 from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from harness import conf
 from harness.errors import SetupError
 from harness.models import Key
 from harness.net.cipher import KEY_BYTES, Cipher
 
-_NAMES = ("runs", "digests", "sessions")
+_NAMES = ("runs", "digests", "sessions", "signing", "archives")
 
 
 class Keyring:
     def __init__(self, keys: dict[str, bytes]) -> None:
         self.runs = Cipher(keys["runs"])  # wraps each run's own key
         self.session_secret = keys["sessions"].hex()
+        self.signing = Ed25519PrivateKey.from_private_bytes(keys["signing"])
+        self.archives = Cipher(keys["archives"])
         self._digests = keys["digests"]
 
     def digest(self, purpose: str, data: bytes) -> bytes:
@@ -42,6 +45,10 @@ def keyring() -> Keyring:
             row, _ = Key.objects.get_or_create(name=name, defaults=new)
             keys[name] = _unwrap(master, name, row.wrapped)
     return Keyring(keys)
+
+
+def subject_digest(subject: str) -> str:
+    return keyring().digest("subject", subject.encode()).hex()
 
 
 def _unwrap(master: Cipher, name: str, wrapped: bytes | memoryview) -> bytes:
