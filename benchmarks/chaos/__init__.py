@@ -1,0 +1,1 @@
+"""Pay refunds while processes, the database and the broker fail, and audit the shop's ledger."""
