@@ -6,7 +6,7 @@ from django.db import connection, transaction
 
 from harness import values
 from harness.cache import Fresh
-from harness.models.vectors import WIDTHS, Vector, indexed_as
+from harness.models.vectors import SHELF_BYTES, WIDTHS, Vector, indexed_as
 
 EXACT_UP_TO = 1_500_000  # numbers on a shelf
 _BREADTH = 200  # of the walk through the index
@@ -21,6 +21,7 @@ _SHELF = "SELECT id, embedding FROM harness_vector WHERE shelf = %(shelf)s"
 _WALK = """
     SELECT set_config('enable_sort', 'off', true), set_config('jit', 'off', true),
         set_config('hnsw.iterative_scan', 'relaxed_order', true),
+        set_config('hnsw.max_scan_tuples', '3000', true),
         set_config('hnsw.ef_search', %s, true)
 """
 
@@ -45,20 +46,23 @@ def is_ready() -> bool:
 def nearest(shelf: uuid.UUID, wanted: list[float], most: int) -> list[tuple[int, float]]:
     terms = {"shelf": shelf, "wanted": values.as_text(wanted), "most": most}
     is_large = Vector.objects.filter(shelf=shelf)[EXACT_UP_TO // len(wanted) :].exists()
-    # The walk gives up if other shelves crowd this one out.
-    if is_large and len(found := _by_index(terms, wanted, most)) == most:
+    # The walk can come back short: it may miss the shelf, or meet mostly removed rows.
+    if is_large and len(found := _by_index(terms, shelf, wanted, most)) == most:
         return found
     return _ranked(_SHELF, terms)
 
 
-def _by_index(terms: dict[str, object], wanted: list[float], most: int) -> list[tuple[int, float]]:
+def _by_index(
+    terms: dict[str, object], shelf: uuid.UUID, wanted: list[float], most: int
+) -> list[tuple[int, float]]:
     width = next((width for width in WIDTHS if width >= len(wanted)), WIDTHS[-1])
     padded, condition = indexed_as(width)
+    place = [*shelf.bytes[:SHELF_BYTES], *(wanted + [0.0] * width)[:width]]
     # The index holds 16-bit numbers, so a few more are fetched and then ranked in full.
-    rows = f"{_SHELF} AND {condition} ORDER BY {padded} <#> %(padded)s::halfvec LIMIT {most + 10:d}"
+    rows = f"{_SHELF} AND {condition} ORDER BY {padded} <-> %(place)s::halfvec LIMIT {most + 10:d}"
     with transaction.atomic(), connection.cursor() as cursor:
         cursor.execute(_WALK, [str(min(max(_BREADTH, 2 * most), _MOST_BREADTH))])
-        found = _ranked(rows, terms | {"padded": values.as_text((wanted + [0.0] * width)[:width])})
+        found = _ranked(rows, terms | {"place": values.as_text(place)})
         transaction.set_rollback(True)  # or the settings would last through a caller's transaction
     return found
 

@@ -4,6 +4,7 @@ import hashlib
 import heapq
 import math
 import uuid
+from array import array
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import SupportsFloat
@@ -61,8 +62,8 @@ def _unit(embedding: Sequence[SupportsFloat]) -> list[float]:
     if not (0 < len(numbers) <= MAX_SIZE and math.isfinite(length)):
         message = f"an embedding must have between 1 and {MAX_SIZE:,} finite numbers"
         raise Failure(ErrorType.VALIDATION_ERROR, message)
-    # Rounded, because PostgreSQL refuses a number too near zero for 32 bits.
-    return [round(number / (length or 1), 9) for number in numbers]
+    # Cut to 32 bits here, because PostgreSQL refuses a number that would become zero.
+    return array("f", [number / (length or 1) for number in numbers]).tolist()
 
 
 def _scan(rows: QuerySet[Vector], wanted: list[float], most: int) -> list[tuple[int, float]]:

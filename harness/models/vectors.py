@@ -11,7 +11,10 @@ from django.dispatch import receiver
 
 # An index holds one length only. Zeros change no similarity, so a vector is padded to the next of
 # these, and no index ever has to be made while runs are going. pgvector indexes nothing longer.
-WIDTHS = (384, 768, 1024, 1536, 3072, 4000)
+WIDTHS = (384, 768, 1024, 1536, 3072, 3996)
+# Bytes of the shelf lead each indexed vector. They keep a shelf's vectors together and far from
+# the others, or a search would wade through every other subject's memories first.
+SHELF_BYTES = 4
 
 _Base = models.Field[Any, Any] if TYPE_CHECKING else models.Field
 
@@ -34,7 +37,9 @@ class Vector(models.Model):
 
 def indexed_as(width: int) -> tuple[str, str]:
     """The expression and the condition of one index. A query must repeat both to use it."""
-    padded = f"(embedding || array_fill(0::real, ARRAY[{width}]))[1:{width}]::halfvec({width})"
+    place = ", ".join(f"get_byte(uuid_send(shelf), {n})" for n in range(SHELF_BYTES))
+    numbers = f"ARRAY[{place}]::real[] || embedding || array_fill(0::real, ARRAY[{width}])"
+    padded = f"({numbers})[1:{SHELF_BYTES + width}]::halfvec({SHELF_BYTES + width})"
     below = {wide: narrow for narrow, wide in pairwise((0, *WIDTHS))}[width]
     return padded, f"size > {below}" + ("" if width == WIDTHS[-1] else f" AND size <= {width}")
 
@@ -56,7 +61,7 @@ def index_with_pgvector(app_config: Any, using: str, **_: Any) -> None:
                     padded, condition = indexed_as(width)
                     cursor.execute(
                         f"CREATE INDEX IF NOT EXISTS harness_vector_{width} ON harness_vector "
-                        f"USING hnsw (({padded}) halfvec_ip_ops) WHERE {condition}"
+                        f"USING hnsw (({padded}) halfvec_l2_ops) WHERE {condition}"
                     )
         except DatabaseError as error:
             logging.getLogger(__name__).warning("Memories are searched without pgvector: %s", error)

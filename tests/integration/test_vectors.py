@@ -78,8 +78,11 @@ def test_a_vector_of_any_size_finds_itself(each_search, size, monkeypatch):
 
 
 def test_zeros_and_tiny_numbers_are_stored(each_search):
-    zero, tiny = vectors.add("ann", "small", [0, 0]), vectors.add("ann", "small", [1, 1e-60])
-    assert vectors.nearest("ann", "small", [1, 1e-60], 2) == [(tiny, 1), (zero, 0)]
+    zero, tiny = (
+        vectors.add("ann", "small", [0, 0, 0]),
+        vectors.add("ann", "small", [1, 1e-60, 1e-44]),
+    )
+    assert vectors.nearest("ann", "small", [1, 1e-60, 1e-44], 2) == [(tiny, 1), (zero, 0)]
 
 
 @pytest.mark.parametrize("embedding", [[], [float("nan")], [Decimal("1e400")], [1] * 16_001])
@@ -100,13 +103,11 @@ def test_a_large_collection_is_searched_by_the_index_and_leaves_no_setting(monke
 
 
 @pytest.mark.pgvector
-def test_a_collection_crowded_out_of_the_index_is_still_found(monkeypatch):
+def test_other_collections_do_not_crowd_one_out_of_the_index(monkeypatch):
     monkeypatch.setattr(pgvector, "EXACT_UP_TO", 0)
     Vector.objects.bulk_create(vectors.row_for("bob", "small", [500, n]) for n in range(500))
     far = vectors.add("ann", "small", [-1, 0])
-    with transaction.atomic(), connection.cursor() as cursor:
-        cursor.execute("SET LOCAL hnsw.max_scan_tuples = 1")
-        assert ids_near([1, 0], 1) == [far]
+    assert ids_near([1, 0], 1) == [far]
 
 
 @pytest.mark.pgvector
