@@ -6,14 +6,17 @@ from urllib.parse import unquote, urlsplit
 
 from django.utils.functional import lazy
 
-from console import environment
+from console import sso
+from harness.embedded import environment
 from harness.errors import SetupError
 
 PACKAGE = Path(__file__).resolve().parent
 # In a wheel, templates and static files are inside the package; in a checkout, beside it.
 ASSETS = PACKAGE if (PACKAGE / "templates").is_dir() else PACKAGE.parent
-HOME = environment.path("HOME") or Path.home() / ".bizbuddy"
-PUBLIC_URL = environment.url("PUBLIC_URL", "https", "http").rstrip("/")
+BIZBUDDY = environment.harness_settings()
+BIZBUDDY["oidc"] = sso.from_environment()
+HOME = environment.home()
+PUBLIC_URL = BIZBUDDY["public_url"]
 SMTP = urlsplit(environment.url("SMTP_URL", "smtp", "smtps"))
 if SMTP.hostname and not PUBLIC_URL:
     raise SetupError("Mail links to the console, so BIZBUDDY_SMTP_URL needs BIZBUDDY_PUBLIC_URL.")
@@ -27,43 +30,16 @@ EMAIL_USE_TLS = not (
 EMAIL_TIMEOUT = 15
 DEFAULT_FROM_EMAIL = environment.text("MAIL_FROM", f"bizbuddy@{urlsplit(PUBLIC_URL).hostname}")
 
-BIZBUDDY = {
-    "home": HOME,
-    "master_key": environment.text("MASTER_KEY"),
-    "master_key_file": environment.path("MASTER_KEY_FILE"),
-    "secrets_dir": environment.path("SECRETS_DIR"),
-    "solo": environment.switch("SOLO"),
-    "capacity": environment.count("CAPACITY", 10_000),
-    "queue_limit": environment.count("QUEUE_LIMIT", 10_000),
-    "mail": bool(SMTP.hostname),
-    "public_url": PUBLIC_URL,
-    "lease": environment.count("LEASE", 9),
-    "config_url": environment.text("CONFIG_URL"),
-    "config_branch": environment.text("CONFIG_BRANCH"),
-    "config_poll": environment.count("CONFIG_POLL", 60),
-    "webhook_secret": environment.text("WEBHOOK_SECRET"),
-    "commit_url": environment.url("COMMIT_URL", "https", "http"),
-}
 DEMO = environment.switch("DEMO") and ("real" if environment.text("DEMO_MODEL_URL") else "stand-in")
 DATABASES = {"default": environment.database(HOME)}
 
-CELERY_BROKER_URL = (
-    environment.url("BROKER_URL", "redis", "rediss", "amqp", "amqps") or "memory://localhost"
-)
-CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, float] = (
-    {"polling_interval": 0.02}
-    if CELERY_BROKER_URL == "memory://localhost"
-    # Without timeouts, publishing to a frozen broker blocks for ever.
-    else {
-        "socket_timeout": 5,
-        "socket_connect_timeout": 2,
-        "write_timeout": 5,
-        "visibility_timeout": 60,
-    }
+CELERY_BROKER_URL = environment.broker() or "memory://localhost"
+CELERY_BROKER_TRANSPORT_OPTIONS = (
+    environment.BROKER_OPTIONS if environment.broker() else {"polling_interval": 0.02}
 )
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
-CELERY_TASK_DEFAULT_QUEUE = "bizbuddy"
+CELERY_TASK_DEFAULT_QUEUE = environment.QUEUE
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_WORKER_PREFETCH_MULTIPLIER = 8
@@ -82,7 +58,7 @@ CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
 SESSION_COOKIE_AGE = 12 * 3600
 SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "bizbuddy_session", "bizbuddy_csrf"
-CSRF_FAILURE_VIEW = "console.pages.errors.stale_form"
+CSRF_FAILURE_VIEW = "console.pages.signin.stale_form"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 2 * 1024 * 1024
 CONTENT_SECURITY_POLICY = {
     "DIRECTIVES": {
@@ -148,6 +124,7 @@ AUTHENTICATION_BACKENDS = [
     "axes.backends.AxesStandaloneBackend",
     "django.contrib.auth.backends.ModelBackend",
 ]
+PASSWORD_HASHERS = ["harness.access.hashers.Hasher"]
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"}
 ]

@@ -7,7 +7,7 @@ import secrets
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from console import environment
+from harness.embedded import environment
 from harness.errors import SetupError
 
 _MARK = "demo.lock"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from console import environment
+from harness.embedded import environment
 from harness.errors import SetupError
 
 

@@ -7,7 +7,17 @@ from urllib.parse import urlsplit
 
 import dj_database_url
 
+from harness.embedded import destinations
 from harness.errors import SetupError
+
+QUEUE = "bizbuddy"
+# Without timeouts, publishing to a frozen broker blocks for ever.
+BROKER_OPTIONS: dict[str, float] = {
+    "socket_timeout": 5,
+    "socket_connect_timeout": 2,
+    "write_timeout": 5,
+    "visibility_timeout": 60,
+}
 
 
 def text(name: str, default: str = "") -> str:
@@ -30,6 +40,12 @@ def count(name: str, default: int) -> int:
     if not value.isdecimal() or int(value) < 1:
         raise SetupError(f"BIZBUDDY_{name} must be a whole number above zero.")
     return int(value)
+
+
+def days(name: str, default: int) -> int:
+    if (value := count(name, default)) > 36_500:
+        raise SetupError(f"BIZBUDDY_{name} must be at most 36500, which is a hundred years.")
+    return value
 
 
 def url(name: str, *schemes: str) -> str:
@@ -76,6 +92,10 @@ def database(home: Path) -> dict[str, Any]:
             **config.get("OPTIONS", {}),
         }
         return config
+    return sqlite(home)
+
+
+def sqlite(home: Path) -> dict[str, Any]:
     return {
         "ENGINE": "django.db.backends.sqlite3",
         "NAME": home / "bizbuddy.sqlite3",
@@ -86,3 +106,45 @@ def database(home: Path) -> dict[str, Any]:
             "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA busy_timeout=0",
         },
     }
+
+
+def home() -> Path:
+    return path("HOME") or Path.home() / ".bizbuddy"
+
+
+def harness_settings() -> dict[str, Any]:
+    """Django's `BIZBUDDY` dict."""
+    return {
+        "home": home(),
+        "master_key": text("MASTER_KEY"),
+        "master_key_file": path("MASTER_KEY_FILE"),
+        "previous_master_key": text("PREVIOUS_MASTER_KEY"),
+        "vault_url": url("VAULT_URL", "https", "http"),
+        "vault_token": text("VAULT_TOKEN"),
+        "vault_token_file": path("VAULT_TOKEN_FILE"),
+        "vault_namespace": text("VAULT_NAMESPACE"),
+        # No default on PostgreSQL: there may be many hosts, and a container's home doesn't last.
+        "archive": destinations.archive(
+            text("ARCHIVE", "" if text("DATABASE_URL") else str(home() / "archive"))
+        ),
+        "hot_days": days("HOT_DAYS", 7),
+        "archive_days": days("ARCHIVE_DAYS", 180),
+        "feed": destinations.feed(text("FEED")),
+        "kafka_options": destinations.kafka_options(text("KAFKA_OPTIONS")),
+        "secrets_dir": path("SECRETS_DIR"),
+        "solo": switch("SOLO"),
+        "capacity": count("CAPACITY", 10_000),
+        "queue_limit": count("QUEUE_LIMIT", 10_000),
+        "mail": bool(urlsplit(url("SMTP_URL", "smtp", "smtps")).hostname),
+        "public_url": url("PUBLIC_URL", "https", "http").rstrip("/"),
+        "lease": count("LEASE", 9),
+        "config_url": text("CONFIG_URL"),
+        "config_branch": text("CONFIG_BRANCH"),
+        "config_poll": count("CONFIG_POLL", 60),
+        "webhook_secret": text("WEBHOOK_SECRET"),
+        "commit_url": url("COMMIT_URL", "https", "http"),
+    }
+
+
+def broker() -> str:
+    return url("BROKER_URL", "redis", "rediss", "amqp", "amqps")

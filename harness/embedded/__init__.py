@@ -1,0 +1,1 @@
+"""The harness as a library: in a plain script, or inside another Django project."""
