@@ -8,14 +8,46 @@ from django.conf import settings
 from django.core.signals import setting_changed
 from django.dispatch import receiver
 
+from harness.errors import SetupError
+
+
+@dataclass(frozen=True, eq=False)
+class Oidc:
+    """An identity provider. `client_id` turns on signing in there, and `audience` its API tokens."""
+
+    issuer: str
+    roles: dict[str, list[str]]  # for each of its groups
+    client_id: str = ""
+    client_secret: str = field(default="", repr=False)
+    audience: str = ""
+    groups_claim: str = "groups"
+    name_claim: str = "preferred_username"
+    tenant_claim: str = ""
+    all_tenants_group: str = ""
+    scopes: str = "openid profile email"
+
 
 @dataclass(frozen=True)
 class Settings:
     home: Path = field(default_factory=lambda: Path.home() / ".bizbuddy")
     master_key: str = ""  # the key itself; otherwise it is read from master_key_file
     master_key_file: Path | None = None  # by default, master.key in home
+    previous_master_key: str = ""  # accepted as well, until `key rotate` has moved off it
+    vault_url: str = ""
+    vault_token: str = ""
+    vault_token_file: Path | None = None
+    vault_namespace: str = ""
+    archive: str = ""  # a folder or s3://BUCKET/PREFIX; with none, events stay in the database
+    hot_days: int = 7
+    archive_days: int = 180
+    feed: str = ""  # a file, kafka://SERVERS/TOPIC, or "off" to drop one that there was
+    kafka_options: dict[str, object] = field(default_factory=dict)
     secrets_dir: Path | None = None
+    seals_dir: Path | None = None  # by default, seals in home
+    shadow: bool = False  # for development: note what would be masked, but show it
+    strategies: dict[str, str] = field(default_factory=dict)  # of masking: names and dotted paths
     solo: bool = False
+    oidc: Oidc | None = None
     capacity: int = 10_000  # runs that one worker process executes at once
     queue_limit: int = 10_000  # runs of one agent that may wait for a worker
     mail: bool = False  # are approvers told by email, through Django's mail settings?
@@ -30,7 +62,13 @@ class Settings:
 
 @cache
 def current() -> Settings:
-    return Settings(**getattr(settings, "BIZBUDDY", {}))
+    given = dict(getattr(settings, "BIZBUDDY", {}))
+    if unknown := sorted(given.keys() - Settings.__dataclass_fields__.keys()):
+        raise SetupError(f"The BIZBUDDY setting has no key '{unknown[0]}'.")
+    for name in ("home", "master_key_file", "vault_token_file", "secrets_dir"):
+        if given.get(name):
+            given[name] = Path(given[name]).expanduser()
+    return Settings(**given)
 
 
 @receiver(setting_changed)

@@ -4,12 +4,16 @@ BizBuddyError
   SetupError         fix the installation: a key, a setting, the database
   Refusal            nothing was done; change the request
     Invalid            the request is malformed, and names the field
+      CompileError       an agent or a tool that was built in Python doesn't compile
     Denied             this principal may not do that
+      Veto               raised by a hook, to stop a run or a call
     NotFound           no such thing, or not one that this principal can see
     Conflict           it doesn't fit the present state
+      Erased             its subject was erased, so it can't be read
     Unavailable        try again shortly
       Overloaded         too much is queued for this agent
   Failure            a step failed; its type decides retries and fallbacks
+    ToolError          raised by a @tool function that has done nothing
   LostRun            another worker owns the run now; stop at once
 """
 
@@ -34,7 +38,17 @@ class Invalid(Refusal):
         self.field = field
 
 
+class CompileError(Invalid):
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__("\n".join(problems))
+        self.problems = problems
+
+
 class Denied(Refusal):
+    pass
+
+
+class Veto(Denied):
     pass
 
 
@@ -43,6 +57,10 @@ class NotFound(Refusal):
 
 
 class Conflict(Refusal):
+    pass
+
+
+class Erased(Conflict):
     pass
 
 
@@ -93,6 +111,13 @@ class Failure(BizBuddyError):
         self.message = message
         self.maybe_done = maybe_done
         self.retry_after = retry_after
+
+
+class ToolError(Failure):
+    """A definite refusal. With `retry`, it is an outage that is worth another attempt."""
+
+    def __init__(self, message: str, *, retry: bool = False) -> None:
+        super().__init__(ErrorType.SERVER_ERROR if retry else ErrorType.CLIENT_ERROR, message)
 
 
 class LostRun(BizBuddyError):

@@ -1,20 +1,36 @@
-"""Adding people, service accounts and their tokens."""
+"""Changes to accounts and tokens, each written to the trail.
+
+Nothing here asks who may: the command line is trusted, and admins come through `people`.
+"""
 
 import re
 import secrets
 from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
 
 from django.contrib.auth import get_user_model, password_validation
 from django.core.exceptions import ValidationError
-from django.db import transaction
+from django.db import IntegrityError, transaction
+from django.utils import timezone
+from django.utils.translation import gettext as _
 
 from harness import cache
 from harness.access.principals import token_digest
 from harness.errors import Conflict, Invalid, NotFound
 from harness.journal import actions
 from harness.models import Account, Token
+from harness.values import Json
 
-_WORD = re.compile(r"\w[\w.:-]{0,63}")
+TOKEN_DAYS, MOST_TOKEN_DAYS = 90, 3650
+WORD = re.compile(r"\w[\w.:-]{0,63}")
+
+
+def named(name: str) -> Account:
+    account = Account.objects.select_related("user").filter(user__username=name).first()
+    if account is None:
+        raise NotFound(f"There is no account named '{name}'. Add it with `bizbuddy user add`.")
+    return account
 
 
 def add(
@@ -27,34 +43,152 @@ def add(
     password: str | None = None,
 ) -> Account:
     """Without a password it is a service account, which can use a token but can't sign in."""
-    for field, word in [*(("role", role) for role in roles), ("tenant", tenant or "none")]:
-        if not _WORD.fullmatch(word):
-            raise Invalid(f"'{word}' can't be a {field}: use letters, digits, _ . : and -", field)
+    _check_words(roles, "roles")
+    _check_words([tenant] if tenant else [], "tenant")
     users = get_user_model()
-    if users.objects.filter(username__iexact=name).exists():
-        raise Conflict(f"There is already an account named '{name}'.")
+    taken = Conflict(_("There is already an account named '%s'.") % name)
+    if users.objects.filter(username__iexact=users.normalize_username(name)).exists():
+        raise taken
+    if name in (".", ".."):  # no address could hold it
+        raise Invalid(_("A name needs more than dots."), "name")
     user = users(username=name, email=email)
-    user.set_password(password)
+    _check_fields(user)
+    _give_password(user, password)
     try:
-        user.full_clean()
-        if password is not None:
-            password_validation.validate_password(password, user)
-    except ValidationError as error:
-        raise Invalid(" ".join(error.messages)) from None
-    with transaction.atomic():
-        user.save()
-        account = Account.objects.create(user=user, tenant=tenant, roles=sorted(set(roles)))
-        actions.record("account_added", by, target=name, tenant=tenant, roles=account.roles)
-    cache.forget_all()
+        with transaction.atomic():
+            user.save()
+            account = Account.objects.create(
+                user=user,
+                tenant=tenant,
+                roles=sorted(set(roles)),
+                password_set_by=by if password else "",
+            )
+            _record("account_added", by, account, roles=account.roles, can_sign_in=bool(password))
+    except IntegrityError:
+        raise taken from None
     return account
 
 
-def add_token(name: str, *, by: str) -> str:
-    account = Account.objects.filter(user__username=name).first()
-    if account is None:
-        raise NotFound(f"There is no account named '{name}'. Add it with `bizbuddy user add`.")
-    token = f"bb_{secrets.token_urlsafe(32)}"
+def change(
+    account: Account,
+    *,
+    by: str,
+    roles: Sequence[str] | None = None,
+    email: str | None = None,
+    active: bool | None = None,
+) -> None:
+    """What is left as None stays. Deactivating revokes the account's tokens for good."""
     with transaction.atomic():
-        Token.objects.create(digest=token_digest(token), hint=token[:7], account=account)
-        actions.record("token_added", by, target=name, tenant=account.tenant, hint=token[:7])
-    return token
+        user = get_user_model().objects.select_for_update().get(pk=account.pk)
+        account.refresh_from_db()
+        account.user = user
+        roles = account.roles if roles is None else sorted(set(roles))
+        before = {"roles": account.roles, "email": user.email}
+        after = {"roles": roles, "email": user.email if email is None else email}
+        changed = {
+            key: {"from": x, "to": after[key]} for key, x in before.items() if x != after[key]
+        }
+        if changed:
+            _check_is_local(account, _("Its roles and email come from single sign-on."))
+            _check_words(roles, "roles")
+            account.roles, user.email = roles, after["email"]
+            _check_fields(user)
+        switched = active is not None and active != user.is_active
+        user.is_active ^= switched
+        user.save(update_fields=["email", "is_active"])
+        account.save(update_fields=["roles"])
+        if switched and not active:
+            account.tokens.filter(revoked_at=None).update(revoked_at=timezone.now())
+        if changed:
+            _record("account_changed", by, account, **changed)
+        if switched:
+            _record("account_reactivated" if active else "account_deactivated", by, account)
+
+
+def set_password(account: Account, password: str, *, by: str) -> None:
+    """This also ends the account's sessions, each of which holds a digest of the old password."""
+    _check_is_local(account, _("It signs in there, so it can't have a password here."))
+    _give_password(account.user, password)
+    account.password_set_by = by
+    with transaction.atomic():
+        account.user.save(update_fields=["password"])
+        account.save(update_fields=["password_set_by"])
+        _record("password_set", by, account)
+
+
+def issue_token(
+    account: Account, *, by: str, name: str = "", days: int = TOKEN_DAYS, lent: bool = False
+) -> tuple[Token, str]:
+    """The row, and the token itself, which is kept nowhere."""
+    # A token of ours would go on working after the provider had removed its owner.
+    _check_is_local(account, _("It calls the API with the provider's access tokens."))
+    if not 1 <= days <= MOST_TOKEN_DAYS:
+        raise Invalid(_("A token lasts from 1 to %d days.") % MOST_TOKEN_DAYS, "days")
+    if len(name) > 100 or not name.isprintable():
+        raise Invalid(_("A token's name is one line of up to 100 characters."), "name")
+    secret = f"bb_{secrets.token_urlsafe(32)}"
+    with transaction.atomic():
+        if not get_user_model().objects.select_for_update().get(pk=account.pk).is_active:
+            raise Conflict(_("This account is deactivated."))
+        token = Token.objects.create(
+            digest=token_digest(secret),
+            hint=secret[:7],
+            account=account,
+            name=name.strip(),
+            issued_by=by,
+            lent=lent,
+            expires_at=timezone.now() + timedelta(days),
+        )
+        _record("token_added", by, account, **_about(token), days=days)
+    return token, secret
+
+
+def add_token(account_name: str, *, by: str, name: str = "", days: int = TOKEN_DAYS) -> str:
+    return issue_token(named(account_name), by=by, name=name, days=days)[1]
+
+
+def revoke_token(token: Token, *, by: str) -> None:
+    with transaction.atomic():
+        if Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now()):
+            _record("token_revoked", by, token.account, **_about(token))
+    token.refresh_from_db(fields=["revoked_at"])
+
+
+def _about(token: Token) -> dict[str, Json]:
+    return {"token": token.pk, "name": token.name, "hint": token.hint}
+
+
+def _record(kind: str, by: str, account: Account, /, **detail: Json) -> None:
+    actions.record(kind, by, target=account.name, tenant=account.tenant, **detail)
+    transaction.on_commit(cache.forget_all)
+
+
+def _check_is_local(account: Account, why: str) -> None:
+    if account.identity:
+        raise Conflict(f"{_('This account belongs to the identity provider.')} {why}")
+
+
+def _check_words(words: Sequence[str], field: str) -> None:
+    for word in words:
+        if not WORD.fullmatch(word):
+            raise Invalid(
+                _("'%s' can't be a role or a tenant: use letters, digits, _ . : and -") % word[:80],
+                field,
+            )
+
+
+def _check_fields(user: Any) -> None:
+    try:
+        user.full_clean(exclude=["password"], validate_unique=False)
+    except ValidationError as error:
+        field = "email" if "email" in error.message_dict else "name"
+        raise Invalid(" ".join(error.messages), field) from None
+
+
+def _give_password(user: Any, password: str | None) -> None:
+    try:
+        if password is not None:
+            password_validation.validate_password(password, user)
+    except ValidationError as error:
+        raise Invalid(" ".join(error.messages), "password") from None
+    user.set_password(password)

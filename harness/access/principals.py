@@ -1,17 +1,24 @@
 """Principals, the five roles, and what each role may do."""
 
 import hashlib
+import re
 from dataclasses import dataclass
+from datetime import timedelta
 from enum import Enum
-from typing import Any
 
 from django.contrib.auth import get_user_model
+from django.db.models import QuerySet
+from django.utils import timezone
 
 from harness.cache import Fresh
 from harness.errors import Denied
-from harness.models import Account, connections
+from harness.models import Account, Token, connections
+from harness.threads import Batcher
 
 ROLES = ("caller", "approver", "operator", "auditor", "admin")
+USE_NOTED_EVERY = timedelta(minutes=1)
+
+_TOKEN = re.compile(r"bb_[A-Za-z0-9_-]{43}")
 
 
 class May(Enum):
@@ -30,6 +37,7 @@ class Principal:
     roles: frozenset[str]
     tenant: str = ""
     email: str = ""
+    lent_by: str = ""  # the admin who issued the token in use, if its account is not their own
 
     def may(self, act: May) -> bool:
         return not self.roles.isdisjoint(act.value[1])
@@ -51,22 +59,54 @@ class Principal:
         return self.roles - {"caller", "auditor"}
 
 
-def _find(**lookup: Any) -> Principal | None:
-    with connections.borrowed():
-        account = Account.objects.select_related("user").filter(**lookup).first()
-    if account is None or not account.user.is_active:
+def of(account: Account | None, lent_by: str = "") -> Principal | None:
+    if account is None or not account.user.is_active or (account.identity and not account.roles):
         return None
-    user = account.user
-    return Principal(user.get_username(), frozenset(account.roles), account.tenant, user.email)
+    roles = frozenset(account.roles)
+    return Principal(account.name, roles, account.tenant, account.user.email, lent_by)
+
+
+def _named(name: str) -> Principal | None:
+    lookup = {f"user__{get_user_model().USERNAME_FIELD}": name}
+    with connections.borrowed():
+        return of(Account.objects.select_related("user").filter(**lookup).first())
 
 
 def token_digest(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()
 
 
-named: Fresh[str, Principal | None] = Fresh(
-    lambda name: _find(**{f"user__{get_user_model().USERNAME_FIELD}": name})
-)
-with_token: Fresh[str, Principal | None] = Fresh(
-    lambda token: _find(tokens__digest=token_digest(token))
-)
+def live_tokens() -> QuerySet[Token]:
+    return Token.objects.filter(revoked_at=None, expires_at__gt=timezone.now())
+
+
+def _holder(token: str) -> Principal | None:
+    with connections.borrowed():
+        found = live_tokens().select_related("account__user").filter(digest=token_digest(token))
+        row = found.first()
+    holder = of(row.account, row.issued_by if row.lent else "") if row else None
+    if row and holder:
+        _proven.add(token)
+        if not row.last_used_at or row.last_used_at < timezone.now() - USE_NOTED_EVERY:
+            _used.add(row.digest)
+    else:
+        _proven.discard(token)
+    return holder
+
+
+def _note_use(digests: list[str]) -> None:
+    with connections.borrowed():
+        Token.objects.filter(digest__in=set(digests)).update(last_used_at=timezone.now())
+
+
+def with_token(token: str) -> Principal | None:
+    """Guesses have a cache of their own, so that no stream of them evicts or delays a real token."""
+    if token in _proven:
+        return _of_proven(token)
+    return _of_unproven(token) if _TOKEN.fullmatch(token) else None
+
+
+named = Fresh(_named)
+_proven: set[str] = set()
+_of_proven, _of_unproven = Fresh(_holder), Fresh(_holder)
+_used = Batcher(_note_use, 500)

@@ -154,6 +154,7 @@ def _start(
         deadline / 1000,
         call.key,
         address,
+        context.identity.agent,
     )
     if call.attempts > 1:
         attempt.usage["attempt"] = call.attempts

@@ -65,6 +65,7 @@ class Attempt:
     deadline: float
     key: str | None = None
     address: str = ""
+    agent: str = ""
     on_text: Callable[[str], None] | None = None  # set if someone is watching the answer come
     notes: list[Json] = field(default_factory=list)  # what a tool wants in the trail
     usage: dict[str, Json] = field(default_factory=dict)  # the effect adds to it

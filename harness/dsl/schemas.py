@@ -85,7 +85,7 @@ def _describe(error: jsonschema_rs.ValidationError) -> tuple[str, str]:
 
 def _expand(source: Json, at: Place) -> dict[str, Json]:
     if isinstance(source, dict):
-        if source.get("type") in ("object", "array"):
+        if source.get("type") in ("object", "array", ["object", "null"], ["array", "null"]):
             return source
         properties, required = {}, []
         for key, child in source.items():
