@@ -45,6 +45,11 @@ def local() -> "Worker | None":
     return _running[-1] if _running else None
 
 
+def forget(worker: "Worker") -> None:
+    if worker in _running:
+        _running.remove(worker)
+
+
 class Worker:
     """Unless it is `general`, it takes only its own runs, and those that need its functions."""
 
@@ -70,8 +75,7 @@ class Worker:
     def stop(self, patience: float = 60) -> None:
         """Finish the calls in flight and hand the runs over, so that no write is left in doubt."""
         self.draining = True
-        if self in _running:
-            _running.remove(self)
+        forget(self)
         give_up = time.monotonic() + patience
         while (self.executing or self._claiming.locked()) and time.monotonic() < give_up:
             time.sleep(0.02)
