@@ -42,9 +42,7 @@ def accept_message(message: dict[str, Json], message_id: str) -> None:
         with connections.borrowed():
             who, tenant = (caller.name, caller.tenant) if caller else ("unknown", "")
             actions.record(
-                "message_refused",
-                who,
-                target=about, agent=agent[:64], tenant=tenant, reason=reason
+                "message_refused", who, target=about, agent=agent[:64], tenant=tenant, reason=reason
             )
 
 

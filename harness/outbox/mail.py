@@ -1,5 +1,6 @@
 """Tell approvers by email. The link only opens the page: a mail scanner can't decide anything."""
 
+import re
 import smtplib
 from collections.abc import Iterator
 
@@ -17,6 +18,7 @@ _SUBJECTS = {
     "reminder": "Reminder, approval needed",
     "escalated": "Escalated, approval needed",
 }
+_GAPS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 
 
 def send(letter: Letter) -> None:
@@ -32,7 +34,7 @@ def send(letter: Letter) -> None:
             f"nobody in {', '.join(summary.approvers)} who may decide it has an email",
         )
     connections.give_back()
-    subject = " ".join(f"{_SUBJECTS[letter.kind]}: {summary.title}".split())[:200]
+    subject = _one_line(f"{_SUBJECTS[letter.kind]}: {summary.title}")[:200]
     headers, refused = {"Auto-Submitted": "auto-generated"}, []
     try:
         with get_connection() as server:
@@ -73,18 +75,25 @@ def _approvers(approval: Approval) -> Iterator[tuple[str, str]]:
             yield person.name, person.email
 
 
+def _one_line(text: str) -> str:
+    return _GAPS.sub(" ", text).strip()
+
+
 def _body(summary: summaries.Summary) -> str:
     approval, site = summary.approval, conf.current().public_url
-    # A customer's text stays on its own line, where it can't pass for ours.
     lines = [summary.title, "", *(f"{caption}: {value}" for caption, value in summary.shown)]
     lines += [f"{approval.tool} {values.one_line(summary.input)}"] if approval.tool else []
-    return "\n".join(
-        [
-            *(" ".join(line.replace("\0", " ").split())[:900] for line in lines),
-            "",
-            f"Asked by {approval.requested_by or approval.principal}, through {approval.agent}.",
-            f"If nobody decides by {approval.expires_at:%Y-%m-%d %H:%M} UTC, it counts as rejected.",
-            "",
-            f"Review and decide: {site}/approvals/{approval.pk}/",
-        ]
-    )
+    asker = approval.requested_by or approval.principal
+    lines += ["", f"Asked by {asker}, through {approval.agent}."]
+    if summary.facts_changed:
+        lines.append("This was approved once, but the facts had changed by then.")
+    if approval.quorum > 1:
+        so_far = ", ".join(approval.approved_so_far) or "nobody"
+        lines.append(f"It needs {approval.quorum} people to approve. So far: {so_far}.")
+    lines += [
+        f"If nobody decides by {approval.expires_at:%Y-%m-%d %H:%M} UTC, it counts as rejected.",
+        "",
+        f"Review and decide: {site}/approvals/{approval.pk}/",
+    ]
+    # A customer's text can't start a line of its own, where it might pass for ours.
+    return "\n".join(_one_line(line)[:900] for line in lines)

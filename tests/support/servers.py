@@ -1,5 +1,6 @@
 """Real servers on loopback, each in a folder of its own."""
 
+import email.policy
 import itertools
 import os
 import pwd
@@ -10,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import psycopg
+from aiosmtpd.controller import Controller
 
 from tests.support.waiting import eventually, free_port, is_listening
 
@@ -115,3 +117,87 @@ class Redis(Server):
 
     def new_database(self):
         return f"redis://127.0.0.1:{self.port}/{next(self.databases)}"
+
+
+class Epmd(Server):
+    """Erlang's port mapper. Left to RabbitMQ, it would listen everywhere and outlive the tests."""
+
+    def command(self):
+        return [program("epmd"), "-address", "127.0.0.1", "-port", str(self.port)]
+
+
+class RabbitMQ(Server):
+    def __init__(self):
+        super().__init__()
+        self.epmd = Epmd().start()
+        self.url = f"amqp://guest:guest@127.0.0.1:{self.port}//"
+        (self.folder / "plugins").write_text("[].")
+        (self.folder / "rabbitmq.conf").write_text(f"listeners.tcp.1 = 127.0.0.1:{self.port}\n")
+        settings = {
+            "NODENAME": "tests@localhost",
+            "DIST_PORT": free_port(),
+            "CONFIG_FILE": self.folder / "rabbitmq.conf",
+            "CONF_ENV_FILE": self.folder / "none",
+            "ENABLED_PLUGINS_FILE": self.folder / "plugins",
+            "MNESIA_BASE": self.folder / "data",
+            "LOG_BASE": self.folder,
+            "LOGS": "-",
+            "SERVER_ADDITIONAL_ERL_ARGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
+        }
+        self.options["env"] = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(self.folder),
+            "LANG": "C.UTF-8",
+            "ERL_EPMD_ADDRESS": "127.0.0.1",
+            "ERL_EPMD_PORT": str(self.epmd.port),
+            **{f"RABBITMQ_{name}": str(value) for name, value in settings.items()},
+        }
+
+    def command(self):
+        # Debian's wrapper in /usr/sbin would switch to the system's own account and folders.
+        real = shutil.which("/usr/lib/rabbitmq/bin/rabbitmq-server")
+        return [real or program("rabbitmq-server")]
+
+    def stop(self):
+        """The whole group, because the server is the child of a shell script."""
+        if self.process and self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait(60)
+            eventually(lambda: not self.is_ready())
+
+    def remove(self):
+        super().remove()
+        self.epmd.remove()
+
+
+class Smtp:
+    """A mail server in this process, which keeps what it is sent."""
+
+    def __init__(self):
+        self.port, self.received, self.refused = free_port(), [], set()
+        self._controller = None
+
+    def start(self):
+        self._controller = Controller(self, "127.0.0.1", self.port, server_hostname="localhost")
+        self._controller.start()
+        return self
+
+    def stop(self):
+        if self._controller:
+            self._controller.stop()
+            self._controller = None
+
+    def recipients(self):
+        return sorted(address for mail in self.received for address in mail.recipients)
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address in self.refused:
+            return "550 No such mailbox"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
+    async def handle_DATA(self, server, session, envelope):
+        mail = email.message_from_bytes(envelope.content, policy=email.policy.default)
+        mail.recipients = envelope.rcpt_tos
+        self.received.append(mail)
+        return "250 OK"

@@ -1,0 +1,137 @@
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+from standardwebhooks import Webhook, WebhookVerificationError
+
+from harness.models import Letter, Run
+from harness.net import egress
+from harness.outbox import delivery
+from tests.support import shop
+from tests.support.stub import HANG_UP, Answer, Gate, Stub
+from tests.support.waiting import eventually
+
+EMPTY = pytest.param("", marks=pytest.mark.xfail(strict=True, reason="it skips the check"))
+
+
+@pytest.fixture
+def hook(world):
+    """The address of the caller's receiver, which the config allows."""
+    allowed = shop.CONFIG["bizbuddy.yaml"] + "egress: {allow: [127.0.0.1]}\n"
+    world.release({"bizbuddy.yaml": allowed})
+    world.shop.on("/hook", Answer(status=204))
+    return f"{world.shop.url}/hook"
+
+
+def refund(world, url, order="small-1"):
+    return world.invoke("refund", {"order_id": order}, callback_url=url)
+
+
+def attempt():
+    """One attempt at the letter that is still to go, without waiting for its time."""
+    letter = Letter.objects.exclude(due_at=None).get()
+    row = Letter.objects.filter(pk=letter.pk)
+    row.update(due_at=timezone.now())
+    return eventually(
+        lambda: delivery.deliver_due() or row.filter(attempts__gt=letter.attempts).first()
+    )
+
+
+def verified(world, request, who="carl"):
+    secret = world.get(who, "/callback-secret")["secret"]
+    return Webhook(secret).verify(request.body, request.headers)
+
+
+def test_the_caller_gets_the_run_signed_with_their_own_secret(world, hook):
+    run = refund(world, hook)
+    assert attempt().due_at is None
+    (request,) = world.shop.calls("/hook")
+    assert verified(world, request) == run
+    with pytest.raises(WebhookVerificationError):
+        verified(world, request, who="cody")
+
+
+def test_a_waiting_run_calls_back_only_when_it_ends_however_it_ends(world, hook):
+    run = refund(world, hook, "A-1")
+    assert not Letter.objects.exists()
+    world.decide(world.pending()[0], "reject", comment=f"{shop.EMAIL} was paid")
+    world.ended(run)
+    attempt()
+    (request,) = world.shop.calls("/hook")
+    assert verified(world, request)["status"] == "rejected"
+    assert shop.EMAIL.encode() not in request.body
+
+
+def test_a_run_that_an_open_circuit_turns_away_calls_back(world, hook):
+    world.call("olivia", "PUT", "/agents/refund/circuit", {"open": True, "reason": "Stocktaking"})
+    refund(world, hook)
+    attempt()
+    assert verified(world, *world.shop.calls("/hook"))["error"]["type"] == "CIRCUIT_OPEN"
+
+
+def test_it_is_retried_under_one_id_until_it_is_taken(world, hook):
+    world.shop.on("/hook", HANG_UP, Answer(status=500), Answer(status=404), {})
+    refund(world, hook)
+    assert all(attempt().due_at for _ in range(3))
+    assert "answered 404" in world.get("olivia", "/workers")["undelivered"][0]["error"]
+    assert attempt().due_at is None
+    sent = world.shop.calls("/hook")
+    assert [verified(world, request)["status"] for request in sent] == ["completed"] * 4
+    assert len({request.headers["webhook-id"] for request in sent}) == 1
+    assert world.get("olivia", "/workers")["undelivered"] == []
+
+
+def test_after_the_last_attempt_it_is_given_up_in_sight(world, hook):
+    world.shop.on("/hook", Answer(status=500))
+    refund(world, hook)
+    Letter.objects.update(attempts=delivery.MOST_ATTEMPTS - 1)
+    attempt()
+    assert world.get("olivia", "/workers")["undelivered"][0]["due_at"] is None
+
+
+def test_a_letter_being_sent_is_left_alone_but_is_due_again_if_its_sender_dies(world, hook):
+    world.shop.on("/hook", slow := Gate({}))
+    refund(world, hook)
+    eventually(lambda: delivery.deliver_due() or slow.reached.is_set())
+    delivery.deliver_due()
+    assert timedelta(0) < Letter.objects.get().due_at - timezone.now() <= delivery.LEASE
+    slow.open()
+    eventually(Letter.objects.filter(due_at=None).exists)
+    assert len(world.shop.calls("/hook")) == 1
+
+
+def test_a_private_address_is_refused_unless_the_config_allows_it(world):
+    world.release()
+    body = {"input": {"order_id": "small-1"}, "callback_url": f"{world.shop.url}/hook"}
+    refused = world.post("carl", "/agents/refund/invoke", body)
+    assert (refused.status_code, refused.data["field"]) == (422, "callback_url")
+    assert "egress.allow" in refused.data["detail"]
+    assert not Run.objects.exists()
+
+
+@pytest.mark.parametrize(
+    "url", [EMPTY, "hook", "ftp://127.0.0.1/", "http://a:b@127.0.0.1/", "http://"]
+)
+def test_what_is_not_an_address_is_refused(world, hook, url):
+    body = {"input": {"order_id": "small-1"}, "callback_url": url}
+    assert world.post("carl", "/agents/refund/invoke", body).status_code == 422
+
+
+def test_the_rule_is_applied_again_when_the_callback_is_sent(world, hook, monkeypatch):
+    monkeypatch.setattr(egress, "resolver", lambda host: ["127.0.0.1"])
+    with monkeypatch.context() as at_first:
+        at_first.setattr(egress, "is_public", lambda address: True)
+        refund(world, hook.replace("127.0.0.1", "moves.test"))
+    assert "private address" in attempt().error
+    assert not world.shop.calls("/hook")
+
+
+def test_a_redirect_to_another_host_is_not_followed(world, hook):
+    elsewhere = Stub()
+    try:
+        world.shop.on("/hook", Answer(status=307, headers={"Location": elsewhere.url}))
+        refund(world, hook)
+        assert "not followed" in attempt().error
+        assert elsewhere.received == []
+    finally:
+        elsewhere.close()
