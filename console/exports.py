@@ -4,14 +4,14 @@ import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime
-from itertools import chain
+from itertools import chain, islice
 
 from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
 from harness import values
-from harness.audit import listing, snapshots
+from harness.audit import listing, search, snapshots
 from harness.insights.costs import COLUMNS
 from harness.models import Action, Snapshot
 from harness.releases import changes
@@ -70,3 +70,16 @@ def snapshot(found: Snapshot) -> StreamingHttpResponse:
 
 def costs(by: Sequence[str], rows: Iterable[dict[str, Json]]) -> StreamingHttpResponse:
     return download(as_csv([*by, *COLUMNS], rows), "text/csv; charset=utf-8", "costs.csv")
+
+
+def audit(items: Iterable[dict[str, Json]], format: str) -> StreamingHttpResponse:
+    if format == "csv":
+        return download(as_csv(search.COLUMNS, items), "text/csv; charset=utf-8", "audit.csv")
+    lines = (values.encode(item) + b"\n" for item in items)
+    chunks = iter(lambda: b"".join(islice(lines, 100)), b"")
+    return download(chunks, "application/jsonl", "audit.jsonl")
+
+
+def evidence(signed: dict[str, Json]) -> StreamingHttpResponse:
+    name = f"evidence-{signed['evidence']['run']['id']}.json"
+    return download([values.pretty(signed).encode(), b"\n"], "application/json", name)

@@ -9,10 +9,11 @@ from datetime import datetime, timedelta
 from django.utils import timezone
 
 from harness import conf, threads
-from harness.audit import patrol
+from harness.audit import erasure, feeds, patrol, retention
 from harness.engine import schedules
 from harness.guards import circuits
 from harness.insights import gray, health, overview
+from harness.journal import seals
 from harness.models import Chore, connections
 from harness.outbox import delivery
 from harness.releases import tracking
@@ -55,9 +56,14 @@ def routines() -> dict[str, Routine]:
         "score": Routine(5, _score),
         "schedule": Routine(1, lambda _: schedules.start_due()),
         "letters": Routine(1, lambda _: delivery.deliver_due()),
+        "seal": Routine(5, lambda _: seals.seal_actions()),
+        "erase": Routine(5, lambda _: erasure.carry_out_waiting()),
         "patrol": Routine(10, patrol.patrol),
         "prune": Routine(3600, _prune),
+        "archive": Routine(600, lambda _: retention.keep()),
     }
+    if conf.current().feed:
+        found["feed"] = Routine(1, lambda _: feeds.deliver())
     if conf.current().config_url:
         found[tracking.CHORE] = Routine(conf.current().config_poll, tracking.poll)
     return found

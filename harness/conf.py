@@ -65,7 +65,7 @@ def current() -> Settings:
     given = dict(getattr(settings, "BIZBUDDY", {}))
     if unknown := sorted(given.keys() - Settings.__dataclass_fields__.keys()):
         raise SetupError(f"The BIZBUDDY setting has no key '{unknown[0]}'.")
-    for name in ("home", "master_key_file", "vault_token_file", "secrets_dir"):
+    for name in ("home", "master_key_file", "vault_token_file", "secrets_dir", "seals_dir"):
         if given.get(name):
             given[name] = Path(given[name]).expanduser()
     return Settings(**given)

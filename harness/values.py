@@ -11,6 +11,7 @@ Json: TypeAlias = Any
 Mark: TypeAlias = tuple[tuple[str, ...], str]
 """Where personal data lies in a value, and its kind. The path passes through lists."""
 
+HIDDEN = "[SECRET]"
 MAX_DEPTH = 64
 MAX_EXPONENT = 400
 MAX_GROWTH = 1_000_000

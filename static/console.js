@@ -15,6 +15,7 @@ document.addEventListener("input", ({ target }) => {
 // A refresh must not take away what someone is typing, reading or tabbing through.
 document.addEventListener("htmx:beforeRequest", (event) => {
   const region = event.target;
+  if (!region.hasAttribute("hx-get")) return;
   const selection = getSelection();
   const selecting = !selection.isCollapsed && region.contains(selection.anchorNode);
   const typed = [...region.querySelectorAll("input[type=text], textarea")].some((x) => x.value);

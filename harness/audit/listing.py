@@ -15,6 +15,7 @@ from harness.access.principals import May, Principal
 from harness.errors import Invalid
 from harness.models import Approval, Change, Run, Version, connections, ids
 from harness.models.runs import NEEDS_OPERATOR
+from harness.privacy.known import watermark
 
 M = TypeVar("M", bound=Model)
 _LABEL = Subquery(Version.objects.filter(pk=OuterRef("version")).values("label"))
@@ -43,13 +44,13 @@ def page(
     return Page(found[:limit], str(found[limit - 1].pk) if len(found) > limit else None)
 
 
-def every(rows: QuerySet[M]) -> Iterator[M]:
+def every(rows: QuerySet[M], *, oldest_first: bool = False, at_once: int = 1000) -> Iterator[M]:
     """All of them, holding no cursor open while a slow client downloads."""
-    found = page(rows, None, 1000)
+    found = page(rows, None, at_once, oldest_first=oldest_first)
     while found.next:
         connections.give_back()
         yield from found.rows
-        found = page(rows, found.next, 1000)
+        found = page(rows, found.next, at_once, oldest_first=oldest_first)
     yield from found.rows
 
 
@@ -86,6 +87,8 @@ def _runs_in_parts(
         "latency_ms__gt": slower_than,
     }
     wanted = Q(**{k: v for k, v in (equal | bounds).items() if v not in (None, "")})
+    if equal.get("trace_id"):
+        wanted &= Q(watermark=watermark(str(equal["trace_id"])))  # that is what is indexed
     versions = Version.objects.filter(Q(agent=equal["agent"]) if equal.get("agent") else Q())
     if equal.get("status") not in (None, "", "completed"):
         wanted &= ~Q(status="completed")  # says again what the partial index covers

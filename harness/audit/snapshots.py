@@ -84,6 +84,15 @@ def contexts(
 
 def _context(found: trail.Trail, at: int) -> dict[str, Json]:
     run, state, version = found.run, found.state, plans.compiled(found.run.version_id)
+    if "input" not in state.accepted:  # erased, or altered
+        return {
+            "version": version.label,
+            "principal": run.principal,
+            "tenant": run.tenant or None,
+            "steps": [],
+            "seconds_left": None,
+            "variables": None,
+        }
     units = (unit_of(entry.address).address for entry in found.entries if entry.address)
     limit = version.plan.config.timeout
     return {

@@ -4,9 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 
+from django.utils.translation import gettext
+
 from harness import values
 from harness.dsl.operators import EXACT
-from harness.journal import reader
+from harness.journal import masking, reader
 from harness.models import Approval
 from harness.values import Json
 
@@ -36,15 +38,20 @@ class Summary:
 
 
 def of(approval: Approval) -> Summary:
+    if not approval.run.key:
+        return Summary(approval, gettext("Erased"), {}, None, None, "", "", False)
     cipher = reader.cipher_of(approval.run)
     asked = values.decode(cipher.open(bytes(approval.summary), approval.pk))
     comment = approval.comment and cipher.open(bytes(approval.comment), f"{approval.pk} comment")
     amount = asked["amount"]
+    given, show, title = masking.afresh(
+        approval.run.trace_id, asked["input"], asked["show"], asked["title"]
+    )
     return Summary(
         approval,
-        asked["title"],
-        asked["show"],
-        asked["input"],
+        title,
+        show,
+        given,
         Decimal(amount) if isinstance(amount, int | Decimal) else None,
         asked["currency"],
         values.decode(comment) if comment else "",

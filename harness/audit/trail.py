@@ -1,24 +1,30 @@
 """A run's journal as a person may see it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
 
 import msgspec
 from django.utils.translation import gettext as _
 
+from harness import values
 from harness.access import visibility
 from harness.access.principals import May, Principal
 from harness.audit import patrol
 from harness.errors import Denied, Invalid
-from harness.journal import actions, events, reader
+from harness.journal import actions, events, masking, reader
 from harness.journal.addresses import unit_of
 from harness.journal.events import Entry, Kind, Stored
 from harness.journal.state import RunState
 from harness.models import Run, ids
+from harness.net.keys import keyring
 from harness.privacy.known import Known
 from harness.values import Json
 from harness.versions import plans
 
+KINDS = frozenset(Kind)
+SUMMARY_LENGTH = 200
+_SUMMARISED = ("error", "output", "title", "input", "told", "comment", "status")
+_RULED = ("input", "output", "show", "facts", "facts_before")
 _INTERNAL = ("marks", "known", "kept", "for_parent")
 # What the engine wrote itself, where a customer named "Pending" must not mask a status.
 _STRUCTURAL = (
@@ -66,6 +72,17 @@ class Trail:
     state: RunState  # a fold of those entries
     known: Known
     first_break: int | None  # the first event at which the hash chain fails
+    inputs: dict[int, Json] = field(default_factory=dict, repr=False)  # unmasked, only to be hashed
+
+    @property
+    def erased(self) -> bool:
+        return not self.run.key
+
+    def decision(self, entry: Entry) -> str | None:
+        asked = self.run.approvals.filter(
+            address=entry.address, created_at__lte=ids.moment(entry.at)
+        )
+        return asked.order_by("pk").values_list("status", flat=True).last()
 
 
 def read(run: Run) -> Trail:
@@ -102,45 +119,110 @@ def of(run: Run, rows: list[Stored], *, upto: int | None = None, reveal: bool = 
     """Of a journal that was tampered with, it shows the events before the break."""
     first_break = reader.first_break(run, plans.compiled(run.version_id).digest, rows)
     sound = run.seq if first_break is None else first_break - 1
-    cipher, known = reader.cipher_of(run), Known(run.trace_id)
+    cipher, known = (
+        reader.cipher_of(run) if run.key else None,
+        Known(run.trace_id, masking.current()),
+    )
     entries = [events.unseal(row, cipher) for row in rows[:sound]]
+    if cipher is None:
+        return Trail(run, entries[:upto], RunState(run.trace_id), known, first_break)
     # All of them first: a name that a later step learns is masked in the earlier ones too.
     for entry in entries:
         known.recall(entry.payload.get("known", ()))
-    shown = [
-        msgspec.structs.replace(e, payload=present(e.payload, known, reveal))
-        for e in entries[:upto]
-    ]
-    return Trail(run, shown, reader.fold(run.trace_id, shown), known, first_break)
+    for entry in entries if known.policy.rules else ():
+        for value in _ruled(entry).values():
+            known.learn_from_rules(value)
+    shown = [msgspec.structs.replace(e, payload=_shown(e, known, reveal)) for e in entries[:upto]]
+    inputs = {e.seq: e.payload["input"] for e in entries if "input" in e.payload}
+    return Trail(run, shown, reader.fold(run.trace_id, shown), known, first_break, inputs)
 
 
-def present(payload: dict[str, Json], known: Known, reveal: bool = False) -> dict[str, Json]:
+def _ruled(entry: Entry) -> dict[str, Json]:
+    """The values that rules are about. What a model is sent and says is text, not fields."""
+    is_talk = "model" in entry.usage or "estimate" in entry.payload
+    return (
+        {} if is_talk else {name: entry.payload[name] for name in _RULED if name in entry.payload}
+    )
+
+
+def _shown(entry: Entry, known: Known, reveal: bool) -> dict[str, Json]:
+    shown = present(entry.payload, known, reveal, _ruled(entry))
+    if known.policy.shadow and "known" in entry.payload:
+        shown["would_mask"] = [kind for _text, kind in entry.payload["known"] if kind.isalnum()]
+    return shown
+
+
+def present(
+    payload: dict[str, Json], known: Known, reveal: bool = False, ruled: Container[str] = _RULED
+) -> dict[str, Json]:
     marked = payload if reveal else known.learn(payload, payload.get("marks", ()))
-    change = known.restore if reveal else known.mask
-    return {
-        name: value if name in _STRUCTURAL else change(value)
-        for name, value in marked.items()
-        if name not in _INTERNAL
-    }
+    shown = {}
+    for name, value in marked.items():
+        if name in _STRUCTURAL:
+            shown[name] = value
+        elif reveal and name not in _INTERNAL:
+            shown[name] = known.without_secrets(known.restore(value))
+        elif name not in _INTERNAL:
+            shown[name] = masking.ruled(
+                known, known.mask(value), payload[name] if name in ruled else None
+            )
+    return shown
 
 
-def status_of(entry: Entry) -> str:
+def _status(trail: Trail, entry: Entry) -> str:
     if entry.kind in (Kind.RUN_ENDED, Kind.APPROVAL_DECIDED):
-        return "SUCCESS" if entry.payload["status"] in ("completed", "approved") else "FAILED"
+        # Once a run is erased, the rows still say how things ended.
+        status = entry.payload.get("status") or (
+            trail.run.status if entry.kind == Kind.RUN_ENDED else trail.decision(entry)
+        )
+        return "SUCCESS" if status in ("completed", "approved") else "FAILED"
     return _STATUSES.get(Kind(entry.kind), "STARTED")
 
 
-def as_json(run: Run, entry: Entry) -> dict[str, Json]:
+def _summary(payload: dict[str, Json]) -> str | None:
+    told = next((payload[name] for name in _SUMMARISED if payload.get(name) is not None), None)
+    if isinstance(told, dict):
+        told = told.get("tool_calls") or told.get("text") if "role" in told else told
+    text = values.as_text(told)
+    return (text[:SUMMARY_LENGTH] + "…" * (len(text) > SUMMARY_LENGTH)) or None
+
+
+def as_json(trail: Trail, entry: Entry) -> dict[str, Json]:
+    run, usage = trail.run, entry.usage
+    given = trail.inputs.get(entry.seq, trail)
     return {
         "id": f"{run.id}.{entry.seq}",
         "seq": entry.seq,
         "at": ids.moment(entry.at),
         "kind": entry.kind,
-        "status": status_of(entry),
+        "status": _status(trail, entry),
+        "agent": run.agent,
+        "version": plans.label(run.version_id),
         "step": unit_of(entry.address).step or None,
         "address": entry.address or None,
-        "target": entry.target or None,
+        "run_id": run.id,
+        "trace_id": run.trace_id,
+        "tenant": run.tenant or None,
         "actor": entry.actor or None,
-        "usage": entry.usage,
+        "target": entry.target or None,
+        "input_hash": None
+        if given is trail
+        else keyring().digest("input", values.canonical(given)).hex(),
+        "summary": _summary(entry.payload),
+        "resources": {
+            "ms": usage.get("ms", 0),
+            "http_calls": usage.get("http_calls", 0),
+            "tokens": usage.get("input_tokens", 0) + usage.get("output_tokens", 0),
+        },
+        "usage": usage,
         "payload": entry.payload,
     }
+
+
+def break_as_json(trail: Trail) -> dict[str, Json]:
+    """Stands for the events that can't be trusted, so that no export is silently short."""
+    entry = Entry(
+        Kind.RUN_HALTED, seq=trail.run.seq, at=int(trail.run.created_at.timestamp() * 1000)
+    )
+    summary = f"The hash chain breaks at event {trail.first_break}. The events from there on are left out."
+    return as_json(trail, entry) | {"kind": "chain_broken", "summary": summary}

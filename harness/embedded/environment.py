@@ -108,6 +108,13 @@ def sqlite(home: Path) -> dict[str, Any]:
     }
 
 
+def pairs(name: str) -> dict[str, str]:
+    found = [pair.partition("=") for pair in text(name).split()]
+    if not all(all(parts) for parts in found):
+        raise SetupError(f"BIZBUDDY_{name} must be NAME=VALUE pairs with spaces between them.")
+    return {key: value for key, _, value in found}
+
+
 def home() -> Path:
     return path("HOME") or Path.home() / ".bizbuddy"
 
@@ -132,6 +139,9 @@ def harness_settings() -> dict[str, Any]:
         "feed": destinations.feed(text("FEED")),
         "kafka_options": destinations.kafka_options(text("KAFKA_OPTIONS")),
         "secrets_dir": path("SECRETS_DIR"),
+        "seals_dir": path("SEALS_DIR"),
+        "shadow": switch("SHADOW_MASKING"),
+        "strategies": pairs("STRATEGIES"),
         "solo": switch("SOLO"),
         "capacity": count("CAPACITY", 10_000),
         "queue_limit": count("QUEUE_LIMIT", 10_000),

@@ -10,7 +10,7 @@ from harness.errors import OUTAGES, Failure
 from harness.journal.events import Kind
 from harness.models import Letter, ids
 from harness.net.keys import keyring
-from harness.privacy.known import at_path
+from harness.privacy.known import Level, at_path
 from harness.values import Json, Mark
 
 
@@ -46,20 +46,22 @@ def failure(context: Context, halt: dict[str, Json]) -> dict[str, Json]:
 def _output(context: Context, template: Template) -> dict[str, Json]:
     """`output` is for anyone who may see the run. `kept`, if it differs, is for its caller."""
     real, rules = template.render(context.scope), context.plan.config.pii
-    shown = context.state.known.mask(real, template.marks)
-    kept = shown
+    known = context.state.known
+    # What only looks personal is the caller's own business, unless a model wrote it.
+    kept = known.mask(real, template.marks, Level.KNOWN)
+    shown = known.mask(real, template.marks)
     for name, rule in rules.items():
         whole = name == "output" and name not in template.type.fields
         path = () if whole else (name,)
         if rule == "keep":
-            kept = _copy_field(kept, real, path)
+            kept = _copy_field(kept, known.mask_cards(real), path)
         elif rule == "hash":
             shown, kept = (
                 _copy_field(x, at_path(real, path, _hashed), path) for x in (shown, kept)
             )
         elif not _is_marked(template.marks, path):
             # The author knows better than the labels: the field is personal, so mask all of it.
-            masked = context.state.known.learn(real, [(path, "VALUE")])
+            masked = known.learn(real, [(path, "VALUE")])
             shown, kept = (_copy_field(x, masked, path) for x in (shown, kept))
     return {"output": shown} if kept == shown else {"output": shown, "kept": kept}
 

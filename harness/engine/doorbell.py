@@ -1,8 +1,7 @@
 """Tell the workers that runs can advance. Losing or repeating the message is harmless."""
 
 import logging
-
-from celery import current_app
+from collections.abc import Callable
 
 from harness.threads import Batcher
 
@@ -12,9 +11,31 @@ _MOST_PER_MESSAGE = 200
 log = logging.getLogger(__name__)
 
 
+def has_broker() -> bool:
+    """Without one, Celery would try a RabbitMQ on this host that nobody asked for."""
+    from celery import current_app
+
+    return bool(current_app.conf.broker_write_url or current_app.conf.broker_url)
+
+
+def through_celery(run_ids: list[str]) -> None:
+    from celery import current_app
+
+    if has_broker():
+        current_app.send_task(TASK, [run_ids], retry=False, ignore_result=True)
+
+
+publish: Callable[[list[str]], object] | None = through_celery
+"""A script replaces it: whatever Celery app it may have, our workers don't listen there."""
+
+here: Callable[[list[str]], None] | None = None
+"""A worker in this process that has no Celery consumer to hear the bell for it."""
+
+
 def _publish(run_ids: list[str]) -> None:
     try:
-        current_app.send_task(TASK, [run_ids], retry=False, ignore_result=True)
+        if publish:
+            publish(run_ids)
     except Exception as error:
         log.warning(
             "The broker is not answering (%s); the sweeper will wake the runs.",
@@ -22,5 +43,19 @@ def _publish(run_ids: list[str]) -> None:
         )
 
 
-ring = Batcher(_publish, _MOST_PER_MESSAGE).add
-"""Call it after the commit. It never blocks, and runs that ring together share one message."""
+def _tell_here(run_ids: list[str]) -> None:
+    if hear := here:
+        hear(run_ids)
+
+
+# Apart, so that a broker that hangs doesn't hold up this process's own runs.
+_elsewhere = Batcher(_publish, _MOST_PER_MESSAGE)
+_here = Batcher(_tell_here, _MOST_PER_MESSAGE)
+
+
+def ring(run_id: str) -> None:
+    """Call it after the commit. It never blocks, and runs that ring together share one message."""
+    if here:
+        _here.add(run_id)
+    if publish:
+        _elsewhere.add(run_id)

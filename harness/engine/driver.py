@@ -19,7 +19,7 @@ from harness.journal.journal import Behind, Journal
 from harness.journal.writes import Identity, Projection
 from harness.models import Run, Signal, connections
 from harness.models.ids import moment
-from harness.models.runs import UNFINISHED, Reason
+from harness.models.runs import LASTING, UNFINISHED, Reason
 from harness.versions import plans
 
 _LOOK = Entry("look")
@@ -168,7 +168,10 @@ class Driver:
             now.wake_at = None if outlook.timer is None else moment(outlook.timer)
         if state.end:
             now.status, now.ended_at = state.end["status"], moment(state.ended_at)
-            now.latency_ms = state.latency_ms
+            now.latency_ms, now.lasted = (
+                state.latency_ms,
+                state.ended_at - state.started_at > LASTING,
+            )
             now.error_type = state.end.get("error", {}).get("type", "")
         return now
 

@@ -19,7 +19,7 @@ from harness.models import ids
 from harness.models.runs import Mode
 from harness.net import egress, http
 from harness.net.keys import keyring, subject_digest
-from harness.privacy.known import marked
+from harness.privacy.known import marked, watermark
 from harness.threads import now_ms
 from harness.versions.plans import Compiled
 
@@ -57,6 +57,7 @@ def prepare(
         ids.moment(now),
     )
     identity.parent, identity.needs_code = parent.id if parent else None, bool(plan.functions)
+    identity.watermark = watermark(trace_id)
     if request.idempotency_key:
         identity.idempotency, identity.request_digest = digests(caller, plan.name, request)
     journal = Journal(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.journal import events, reader
+from harness.journal import events, masking, reader
 from harness.journal.events import Kind
 from harness.journal.writes import Identity, Projection
 from harness.models import Run
@@ -30,7 +30,12 @@ class Outcome:
     def present(self, viewer: str = "") -> dict[str, Json]:
         """Fields that `pii` keeps are clear only for the run's own caller."""
         run, end = self.run, self.end
-        output = end["kept"] if "kept" in end and viewer == run.principal else end.get("output")
+        output = end.get("output")
+        output = (
+            end.get("kept", output)
+            if viewer == run.principal
+            else masking.afresh(run.trace_id, output)[0]
+        )
         return {
             "run_id": run.id,
             "trace_id": run.trace_id,
@@ -48,7 +53,7 @@ class Outcome:
 
 
 def of(runs: Sequence[Run]) -> list[Outcome]:
-    ended = [run.id for run in runs if run.status not in UNFINISHED]
+    ended = [run.id for run in runs if run.status not in UNFINISHED and run.key]
     ends = reader.stored(ended, kind=Kind.RUN_ENDED) if ended else {}
     return [
         Outcome(run, run, events.unseal(rows[-1], reader.cipher_of(run)).payload)

@@ -24,17 +24,24 @@ from harness.versions import plans
 
 
 def can_retry(run: Run) -> bool:
-    return run.status == Status.FAILED or run.reason in (Reason.PARKED, Reason.RESTORED)
+    return (run.status == Status.FAILED and bool(run.key) and not run.block_id) or run.reason in (
+        Reason.PARKED,
+        Reason.RESTORED,
+    )
 
 
 def retry(operator: Principal, run_id: str) -> Run:
     operator.require(May.OPERATE)
     run = visibility.run(operator, run_id)
+    if run.block_id:
+        raise Conflict(_("This run has been archived, so it can't be retried. Start a new run."))
     if not can_retry(run):
         raise Conflict(_("Only a failed, parked or restored run can be retried."))
     state = reader.fold(run.trace_id, reader.entries(run))
     with transaction.atomic():
-        if not signals.nudge(run.id, head=run.head, status=run.status, reason=run.reason):
+        if not signals.nudge(
+            run.id, head=run.head, status=run.status, reason=run.reason, key=run.key, block=None
+        ):
             raise Conflict(_("The run has just moved on. Look at it again."))
         row = Run.objects.filter(pk=run.pk)
         if run.reason == Reason.PARKED:
@@ -67,13 +74,13 @@ def retry(operator: Principal, run_id: str) -> Run:
 
 def _retry_children(operator: Principal, run: Run, keys: list[str | None]) -> None:
     for child in Run.objects.filter(parent=run.id).exclude(status=Status.COMPLETED):
-        if child.id in keys and child.status != Status.FAILED:
+        if child.id in keys and child.status in (Status.REJECTED, Status.CANCELLED):
             raise Conflict(
                 _(
                     "Its sub-agent's run was rejected or cancelled, so it can't go on. Start a new run."
                 )
             )
-        if child.id in keys:
+        if child.id in keys and child.status == Status.FAILED:  # or it was retried by itself
             retry(operator, child.id)
 
 

@@ -39,16 +39,23 @@ def is_trusted(models: Sequence[plan.Model]) -> bool:
 def shown(
     context: Context, models: Sequence[plan.Model], value: Json, marks: Sequence[Mark] = ()
 ) -> Json:
-    return value if is_trusted(models) else context.state.known.mask(value, marks)
+    return _masker(context, models)(value, marks)
+
+
+def _masker(
+    context: Context, models: Sequence[plan.Model]
+) -> Callable[[Json, Sequence[Mark]], Json]:
+    known = context.state.known
+    return known.mask_cards if is_trusted(models) else known.mask
 
 
 def prompt_text(
     context: Context, models: Sequence[plan.Model], template: Template, scope: Scope
 ) -> str:
     """An untrusted model gets placeholders. The template's own words were reviewed, and stay."""
-    text: str = template.render(
-        scope if is_trusted(models) else {**scope, ON_PIECE: context.state.known.mask}
-    )
+    text: str = template.render({**scope, ON_PIECE: _masker(context, models)})
+    if is_trusted(models) and template.type.label:
+        template.render(scope)  # so that the run learns how to mask this text on a page
     return text
 
 
@@ -61,7 +68,7 @@ def ask(context: Context, address: str, step: plan.Step, turn: Turn) -> Json:
         _circuit(first_choice),
         step.attempts * len(turn.models),
         first_choice.config.timeout,
-        step.timeout,
+        _step_timeout(context, address, step),
         address.partition("/")[0],
         ways=len(turn.models),
     )
@@ -69,6 +76,9 @@ def ask(context: Context, address: str, step: plan.Step, turn: Turn) -> Json:
     def prepare(call: Call | None) -> tuple[dict[str, Json], attempts.Perform]:
         is_new = not (call and call.attempts)
         said = turn.said() if call is None or is_new else call.input
+        if is_new and not is_trusted(turn.models):
+            for message in said.get("messages", ()):
+                message["text"] = context.state.known.last_look(message["text"])
         model = _choose(turn.models, call.failures if call else 0)
         terms.target, terms.circuit, terms.timeout = (
             model.name,
@@ -95,7 +105,18 @@ def ask(context: Context, address: str, step: plan.Step, turn: Turn) -> Json:
             _perform, context, turn, model, prompt, quote, allowed, limit, holdback
         )
 
+    with suppress(circuits.Open):  # another process may just have taken the chosen model's probe
+        return attempts.result_of(context, address, terms, prepare)
     return attempts.result_of(context, address, terms, prepare)
+
+
+def _step_timeout(context: Context, address: str, step: plan.Step) -> float | None:
+    """A loop's counts from its first turn, without the time spent waiting for people."""
+    first = context.state.calls.get(address.partition("/")[0])
+    if step.timeout is None or step.type != "agent_loop" or not (first and first.done):
+        return step.timeout
+    active = max(0, context.state.active_ms(context.now) - first.active_at)
+    return step.timeout + (context.now - first.first_at - active) / 1000
 
 
 def _circuit(model: plan.Model) -> circuits.Key:
@@ -122,7 +143,9 @@ def _perform(
     usage, reservation = attempt.usage, None
     usage["model"] = model.config.model
     if limit:
+        usage["unsent"] = True  # so that the ledger counts no call if there is no room for it
         reservation = spending.reserve(context.identity.tenant, limit, allowed, attempt.deadline)
+        del usage["unsent"]
         allowed = reservation.quote
     if (context.budget or spending.has_budget(limit)) and "options" in prompt:
         # What is reserved is a limit only if the model is held to it.

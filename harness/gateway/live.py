@@ -127,5 +127,6 @@ def _post(
             headers,
             values.encode(body),
             events=stream.events if stream else None,
+            usage=attempt.usage,
         )
     )

@@ -27,6 +27,8 @@ CHANGE_LOG = (
     "tool_circuit_opened",
     "tool_circuit_closed",
     "limits_set",
+    "rule_added",
+    "rule_removed",
     "snapshot_taken",
     "tick_missed",
     "database_restored",

@@ -90,9 +90,7 @@ def store(batch: list[Write]) -> set[str]:
         else:
             created.append(row | msgspec.structs.asdict(write.identity))
     events = [event for write in batch for event in write.events]
-    counted = [
-        {"id": w.identity.id, "ended": w.ends, "bill": w.bill} for w in batch if w.ends or w.bill
-    ]
+    counted = [{"id": w.identity.id, "ended": w.ends, "bill": w.bill} for w in batch if w.counts]
     parameters = [msgspec.json.encode(rows).decode() for rows in (created, moved, events, counted)]
     parameters.append(" ".join(write.identity.id for write in batch if write.announce))
     with connection.cursor() as cursor:

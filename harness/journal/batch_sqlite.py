@@ -49,6 +49,6 @@ def store(batch: list[Write]) -> set[str]:
                 won.add(write.identity.id)
                 events = [(run_id, *msgspec.structs.astuple(e)[1:]) for e in write.events]
                 cursor.executemany(append, events)
-                if write.ends or write.bill:
+                if write.counts:
                     cursor.execute(count, [run_id, write.ends, write.bill])
     return won

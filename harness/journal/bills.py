@@ -27,7 +27,7 @@ _CHOSEN = re.compile(r"/call\d+$")
 
 def of(entries: list[Entry]) -> str:
     lines: dict[tuple[int, str, str, str], list[int]] = {}
-    for entry in entries:
+    for entry in (entry for entry in entries if "unsent" not in entry.usage):
         usage, is_model = entry.usage, "model" in entry.usage
         refused, turn = entry.kind == Kind.CALL_REFUSED, usage.get("turn", 0)
         figures = [

@@ -9,6 +9,8 @@ from harness import values
 from harness.net.cipher import Cipher
 from harness.values import Json
 
+HEADER = ("seq", "at", "kind", "address", "target", "actor", "subject", "usage")
+
 
 class Kind(StrEnum):
     RUN_ACCEPTED = "run_accepted"
@@ -79,8 +81,12 @@ def first_link(run_id: str, agent: str, digest: str, tenant: str, principal: str
 
 def link(previous: bytes, e: Stored) -> bytes:
     """Covers the ciphertext, not the payload, so it verifies without keys and after erasure."""
-    header = values.encode([e.seq, e.at, e.kind, e.address, e.target, e.actor, e.subject, e.usage])
-    return hashlib.sha256(previous + header + hashlib.sha256(e.payload).digest()).digest()
+    header = [e.seq, e.at, e.kind, e.address, e.target, e.actor, e.subject, e.usage]
+    return join(previous, header, hashlib.sha256(e.payload).digest())
+
+
+def join(previous: bytes, header: list[Json], payload_digest: bytes) -> bytes:
+    return hashlib.sha256(previous + values.encode(header) + payload_digest).digest()
 
 
 def seal(entry: Entry, run_id: str, cipher: Cipher, previous: bytes) -> Stored:
@@ -94,7 +100,8 @@ def seal(entry: Entry, run_id: str, cipher: Cipher, previous: bytes) -> Stored:
     return stored
 
 
-def unseal(e: Stored, cipher: Cipher) -> Entry:
-    payload = values.decode(cipher.open(e.payload, str(e.seq))) if e.payload else {}
+def unseal(e: Stored, cipher: Cipher | None) -> Entry:
+    """Without a cipher, as after an erasure, only the header is left."""
+    payload = values.decode(cipher.open(e.payload, str(e.seq))) if e.payload and cipher else {}
     usage = values.decode(e.usage) if e.usage else {}
     return Entry(e.kind, e.address, payload, e.target, e.actor, e.subject, usage, e.at, e.seq)

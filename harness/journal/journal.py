@@ -10,11 +10,11 @@ from typing import Self
 from django.db.models import Model
 
 from harness.errors import BizBuddyError, LostRun, Unavailable
-from harness.journal import bills, events, reader, writer
+from harness.journal import actions, bills, events, reader, writer
 from harness.journal.events import Entry, Kind, Stored
 from harness.journal.state import RunState
 from harness.journal.writes import Fence, Identity, Projection, Write
-from harness.models import Event, Run, connections
+from harness.models import Event, Mention, Run, connections
 from harness.net.cipher import KEY_BYTES, Cipher
 from harness.net.keys import keyring
 from harness.threads import now_ms
@@ -50,6 +50,7 @@ class Journal:
         self.also: list[Callable[[], object]] = []
         self._inserts: dict[type[Model], list[Model]] = {}
         self._billed = 0
+        self._alerted: set[str] = set()
         self._unbilled: list[Entry] = []
         self._head = head
         self._pending: list[Stored] = []
@@ -75,6 +76,13 @@ class Journal:
         known = self.state.known
         if marks := entry.payload.get("marks"):
             known.learn(entry.payload, marks)
+        if known.policy.rules and "estimate" not in entry.payload and "model" not in entry.usage:
+            known.learn_from_rules(entry.payload.get("input") or entry.payload.get("output"))
+        if known.caught:
+            self._raise_alert()
+        if " " in entry.subject:  # several, which the index on the event can't find
+            for subject in entry.subject.split():
+                self.insert(Mention(subject=subject, run_id=self.identity.id))
         if known.unrecorded:
             entry.payload = {**entry.payload, "known": list(known.unrecorded)}
         self.seq += 1
@@ -88,6 +96,24 @@ class Journal:
         self.state.apply(entry)
         if entry.usage and entry.seq > self._billed and "child" not in entry.usage:
             self._unbilled.append(entry)
+
+    def _raise_alert(self) -> None:
+        run, caught = self.identity, self.state.known.caught
+        for what in caught - self._alerted:
+            reason = f"{what.capitalize()} was about to leave unmasked, and was masked."
+            self.also.append(
+                partial(
+                    actions.record,
+                    "security_alert",
+                    "system:masking",
+                    target=run.id,
+                    agent=run.agent,
+                    tenant=run.tenant,
+                    reason=reason,
+                )
+            )
+        self._alerted |= caught
+        caught.clear()
 
     def insert(self, row: Model) -> None:
         """Store another table's row with the next commit."""
@@ -106,6 +132,7 @@ class Journal:
         write.announce, projection.billed = announce, self._billed
         if ends or not projection.owner:
             write.bill, projection.billed = bills.of(self._unbilled), self.seq
+            write.counts = ends or (projection.status != "queued" and self.seq > self._billed)
         give_up, pause = time.monotonic() + ACCEPT_PATIENCE, 0.05
         while True:
             try:

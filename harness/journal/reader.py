@@ -1,8 +1,13 @@
 """Read journals back, and check their chains."""
 
-from collections.abc import Collection, Iterable
+import operator
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
+from django.utils.translation import gettext
+
+from harness.archive import reading
+from harness.errors import Erased
 from harness.journal import events
 from harness.journal.events import Entry, Stored
 from harness.journal.state import RunState
@@ -11,17 +16,42 @@ from harness.models import Event, Run
 from harness.net.cipher import Cipher
 from harness.net.keys import keyring
 
+_LOOKUPS: dict[str, Callable[[Any, Any], bool]] = {
+    "": operator.eq,
+    "gt": operator.gt,
+    "gte": operator.ge,
+    "lt": operator.lt,
+    "lte": operator.le,
+    "in": lambda value, among: value in among,
+}
+
 
 def cipher_of(run: Run | Identity) -> Cipher:
+    if not run.key:
+        raise Erased(gettext("The subject of this run has been erased."))
     return Cipher(keyring().runs.open(bytes(run.key), run.id))
 
 
 def stored(run_ids: Collection[str], **only: Any) -> dict[str, list[Stored]]:
+    """From the database, or else the archive. Raises Unavailable if that can't be read."""
     found: dict[str, list[Stored]] = {run_id: [] for run_id in run_ids}
     rows = Event.objects.filter(run_id__in=run_ids, **only).order_by("run_id", "seq")
     for row in rows.values_list(*Stored.__struct_fields__):
         found[row[0]].append(Stored(*row))
+    # A run's events all leave in the transaction that says where to, so in this order none is missed.
+    if absent := [run_id for run_id, its_rows in found.items() if not its_rows]:
+        for chain in reading.chains(absent):
+            found[chain.run_id] = _matching(
+                [Stored(chain.run_id, *row) for row in chain.rows], only
+            )
     return found
+
+
+def _matching(rows: list[Stored], only: dict[str, Any]) -> list[Stored]:
+    for lookup, wanted in only.items():
+        column, _, test = lookup.partition("__")
+        rows = [row for row in rows if _LOOKUPS[test](getattr(row, column), wanted)]
+    return rows
 
 
 def entries(run: Run) -> list[Entry]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import TypeAlias
 
+from harness.journal import masking
 from harness.journal.addresses import unit_of
 from harness.journal.events import Entry
 from harness.privacy.known import Known
@@ -36,6 +37,8 @@ class Call:
     held: str = ""  # why an operator was asked
     estimate: int = 0  # the tokens sent to a model
     child: str = ""  # the run that it started and is waiting for
+    child_spent: tuple[int, Decimal | int] = (0, 0)  # its tokens and cost, as counted so far
+    active_at: int = 0  # the run's own clock at the first attempt
     refusal: str = ""  # what the model that asked for it was told
     cleared: bool = False  # an operator has said to send it
 
@@ -70,9 +73,9 @@ class Result:
 
 class RunState:
     def __init__(self, trace_id: str) -> None:
-        self.known = Known(trace_id)
+        self.known = Known(trace_id, masking.current())
         self.accepted: dict[str, Json] = {}
-        self.started_at = self.ended_at = self.latency_ms = 0
+        self.started_at = self.ended_at = self.latency_ms = self.retried_at = 0
         self.calls: dict[str, Call] = {}
         self.unsettled: set[str] = set()  # calls that are open or in doubt
         self.written: list[str] = []  # finished writes, oldest first
@@ -102,8 +105,11 @@ class RunState:
             self.tokens += usage.get("input_tokens", 0) + usage.get("output_tokens", 0)
             self.cost += usage.get("cost") or usage.get("assumed_cost", 0)
             if child := usage.get("child"):
-                self.tokens += child.get("tokens", 0)
-                self.cost += child.get("cost", 0)
+                call = self.calls[entry.address]  # a retried child reports its whole life again
+                tokens, cost = child.get("tokens", 0), child.get("cost", 0)
+                self.tokens += tokens - call.child_spent[0]
+                self.cost += cost - call.child_spent[1]
+                call.child_spent = tokens, cost
         getattr(self, entry.kind)(entry, entry.payload)
 
     def active_ms(self, now: int) -> int:
@@ -170,7 +176,7 @@ class RunState:
         self._let_go(e.address, e.at)
         call = self.calls.get(e.address)
         if call is None:
-            call = self.calls[e.address] = Call(e.target)
+            call = self.calls[e.address] = Call(e.target, active_at=self.active_ms(e.at))
         call.note_request(payload)
         call.first_at, call.estimate = call.first_at or e.at, payload.get("estimate", 0)
         if "reserved" in payload:
@@ -321,7 +327,7 @@ class RunState:
         self._forget_questions(
             lambda a: unit_of(a).address in payload["reopen"], keep_approved=True
         )
-        self.halt, self.end, self.turn = None, None, ""
+        self.halt, self.end, self.turn, self.retried_at = None, None, "", e.at
         self._paused_ms = e.at - self.started_at  # its clock starts again
 
     def _forget_questions(

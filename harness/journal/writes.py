@@ -25,6 +25,7 @@ class Identity(msgspec.Struct, gc=False):
     request_digest: bytes | None = None
     turn_value: bytes | None = None
     session_value: bytes | None = None
+    watermark: str = ""
     parent: str | None = None
     needs_code: bool = False
 
@@ -42,6 +43,7 @@ class Projection(msgspec.Struct, gc=False):
     crashes: int = 0
     ended_at: datetime | None = None
     error_type: str = ""
+    lasted: bool = False
     degraded: bool = False
     latency_ms: int | None = None
     tokens: int = 0
@@ -66,4 +68,5 @@ class Write:
     also: list[Callable[[], object]]  # other rows that belong in the same transaction
     ends: bool = False  # the run ends with this write, and is to be counted
     bill: str = ""
+    counts: bool = False  # it frees or ends the run with new events: to roll up, seal and feed
     announce: bool = False  # tell other processes, where a caller may be waiting

@@ -29,6 +29,39 @@ class Migration(migrations.Migration):
                 ),
                 ("tenant", models.CharField(blank=True, max_length=100)),
                 ("roles", models.JSONField(default=list)),
+                ("password_set_by", models.CharField(blank=True, max_length=150)),
+                ("identity", models.CharField(max_length=64, null=True, unique=True)),
+                ("claims_at", models.BigIntegerField(default=0)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Archive",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("day", models.DateField(unique=True)),
+                ("name", models.CharField(max_length=60)),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("writing", "Writing"),
+                            ("abandoned", "Abandoned"),
+                            ("checked", "Checked"),
+                            ("kept", "Kept"),
+                            ("expiring", "Expiring"),
+                        ],
+                        default="writing",
+                        max_length=10,
+                    ),
+                ),
+                ("size", models.BigIntegerField(default=0)),
+                ("runs", models.BigIntegerField(default=0)),
+                ("events", models.BigIntegerField(default=0)),
             ],
         ),
         migrations.CreateModel(
@@ -56,6 +89,21 @@ class Migration(migrations.Migration):
                 ("waits_for", models.CharField(blank=True, max_length=8)),
                 ("done_at", models.DateTimeField(null=True)),
                 ("runs", models.IntegerField(default=0)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Feed",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("to", models.TextField()),
+                ("actions_sent", models.BigIntegerField(default=0)),
+                ("sent_at", models.DateTimeField(null=True)),
+                ("error", models.TextField(blank=True)),
             ],
         ),
         migrations.CreateModel(
@@ -124,85 +172,6 @@ class Migration(migrations.Migration):
                 ("path", models.TextField()),
                 ("strategy", models.CharField(max_length=40)),
                 ("by", models.CharField(max_length=150)),
-            ],
-        ),
-        migrations.CreateModel(
-            name="Run",
-            fields=[
-                ("id", harness.models.ids.IdField(primary_key=True, serialize=False)),
-                ("trace_id", models.CharField(max_length=32)),
-                ("agent", models.CharField(max_length=64)),
-                (
-                    "mode",
-                    models.CharField(
-                        choices=[("live", "Live"), ("unreleased", "Unreleased"), ("test", "Test")],
-                        max_length=12,
-                    ),
-                ),
-                ("tenant", models.CharField(blank=True, max_length=100)),
-                ("principal", models.CharField(max_length=150)),
-                ("key", models.BinaryField()),
-                ("idempotency", models.BinaryField(null=True)),
-                ("request_digest", models.BinaryField(null=True)),
-                ("turn_value", models.BinaryField(null=True)),
-                ("session_value", models.BinaryField(null=True)),
-                ("parent", harness.models.ids.IdField(null=True)),
-                ("needs_code", models.BooleanField()),
-                ("created_at", models.DateTimeField()),
-                ("owner", models.CharField(blank=True, max_length=32)),
-                ("seq", models.IntegerField()),
-                ("head", models.BinaryField()),
-                ("signals", models.IntegerField(db_default=0)),
-                ("wake_at", models.DateTimeField(null=True)),
-                ("crashes", models.IntegerField(db_default=0)),
-                ("turn", models.BinaryField(null=True)),
-                ("restored", models.BooleanField(db_default=False)),
-                ("session", models.BinaryField(null=True)),
-                ("billed", models.IntegerField()),
-                ("retried", models.BooleanField(db_default=False)),
-                ("has_turn", models.BooleanField(db_default=False)),
-                (
-                    "status",
-                    models.CharField(
-                        choices=[
-                            ("queued", "Queued"),
-                            ("running", "Running"),
-                            ("waiting", "Waiting"),
-                            ("completed", "Completed"),
-                            ("failed", "Failed"),
-                            ("rejected", "Rejected"),
-                            ("cancelled", "Cancelled"),
-                        ],
-                        max_length=12,
-                    ),
-                ),
-                (
-                    "reason",
-                    models.CharField(
-                        blank=True,
-                        choices=[
-                            ("approval", "Approval"),
-                            ("turn", "Turn"),
-                            ("timer", "Timer"),
-                            ("circuit", "Circuit"),
-                            ("backoff", "Backoff"),
-                            ("write_in_doubt", "Write In Doubt"),
-                            ("compensation_failed", "Compensation Failed"),
-                            ("parked", "Parked"),
-                            ("restored", "Restored"),
-                            ("limit_reached", "Limit Reached"),
-                            ("child", "Child"),
-                            ("child_waits", "Child Waits"),
-                        ],
-                        max_length=24,
-                    ),
-                ),
-                ("ended_at", models.DateTimeField(null=True)),
-                ("error_type", models.CharField(blank=True, max_length=24)),
-                ("degraded", models.BooleanField()),
-                ("latency_ms", models.BigIntegerField(null=True)),
-                ("tokens", models.BigIntegerField()),
-                ("broken", models.BooleanField(db_default=False)),
             ],
         ),
         migrations.CreateModel(
@@ -286,6 +255,27 @@ class Migration(migrations.Migration):
                 ("seen_at", models.DateTimeField()),
                 ("general", models.BooleanField(default=True)),
                 ("executing", models.IntegerField(default=0)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Block",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("start", models.BigIntegerField()),
+                ("size", models.BigIntegerField()),
+                (
+                    "archive",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="blocks",
+                        to="harness.archive",
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
@@ -487,6 +477,143 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Run",
+            fields=[
+                ("id", harness.models.ids.IdField(primary_key=True, serialize=False)),
+                ("trace_id", models.CharField(max_length=32)),
+                ("agent", models.CharField(max_length=64)),
+                (
+                    "mode",
+                    models.CharField(
+                        choices=[("live", "Live"), ("unreleased", "Unreleased"), ("test", "Test")],
+                        max_length=12,
+                    ),
+                ),
+                ("tenant", models.CharField(blank=True, max_length=100)),
+                ("principal", models.CharField(max_length=150)),
+                ("key", models.BinaryField()),
+                ("idempotency", models.BinaryField(null=True)),
+                ("request_digest", models.BinaryField(null=True)),
+                ("turn_value", models.BinaryField(null=True)),
+                ("session_value", models.BinaryField(null=True)),
+                ("watermark", models.CharField(db_default="", max_length=6)),
+                ("parent", harness.models.ids.IdField(null=True)),
+                ("needs_code", models.BooleanField(db_default=False)),
+                ("created_at", models.DateTimeField()),
+                ("owner", models.CharField(blank=True, max_length=32)),
+                ("seq", models.IntegerField()),
+                ("head", models.BinaryField()),
+                ("signals", models.IntegerField(db_default=0)),
+                ("wake_at", models.DateTimeField(null=True)),
+                ("crashes", models.IntegerField(db_default=0)),
+                ("turn", models.BinaryField(null=True)),
+                ("restored", models.BooleanField(db_default=False)),
+                ("session", models.BinaryField(null=True)),
+                ("billed", models.IntegerField(db_default=0)),
+                ("retried", models.BooleanField(db_default=False)),
+                ("has_turn", models.BooleanField(db_default=False)),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("queued", "Queued"),
+                            ("running", "Running"),
+                            ("waiting", "Waiting"),
+                            ("completed", "Completed"),
+                            ("failed", "Failed"),
+                            ("rejected", "Rejected"),
+                            ("cancelled", "Cancelled"),
+                        ],
+                        max_length=12,
+                    ),
+                ),
+                (
+                    "reason",
+                    models.CharField(
+                        blank=True,
+                        choices=[
+                            ("approval", "Approval"),
+                            ("turn", "Turn"),
+                            ("timer", "Timer"),
+                            ("circuit", "Circuit"),
+                            ("backoff", "Backoff"),
+                            ("write_in_doubt", "Write In Doubt"),
+                            ("compensation_failed", "Compensation Failed"),
+                            ("parked", "Parked"),
+                            ("restored", "Restored"),
+                            ("limit_reached", "Limit Reached"),
+                            ("child", "Child"),
+                            ("child_waits", "Child Waits"),
+                        ],
+                        max_length=24,
+                    ),
+                ),
+                ("ended_at", models.DateTimeField(null=True)),
+                ("error_type", models.CharField(blank=True, max_length=24)),
+                ("lasted", models.BooleanField(db_default=False)),
+                ("degraded", models.BooleanField()),
+                ("latency_ms", models.BigIntegerField(null=True)),
+                ("tokens", models.BigIntegerField()),
+                ("broken", models.BooleanField(db_default=False)),
+                (
+                    "block",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        to="harness.block",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Ending",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("ended", models.BooleanField(db_default=True)),
+                ("bill", models.TextField(db_default="")),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        to="harness.run",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Memory",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("tenant", models.CharField(blank=True, max_length=100)),
+                ("subject", models.CharField(db_index=True, max_length=32)),
+                ("vector", models.BigIntegerField(unique=True)),
+                ("sealed", models.BinaryField()),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        to="harness.run",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Meter",
             fields=[
                 (
@@ -552,52 +679,6 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
-            name="Memory",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("tenant", models.CharField(blank=True, max_length=100)),
-                ("subject", models.CharField(db_index=True, max_length=32)),
-                ("vector", models.BigIntegerField(unique=True)),
-                ("sealed", models.BinaryField()),
-                ("created_at", models.DateTimeField(auto_now_add=True)),
-                (
-                    "run",
-                    models.ForeignKey(
-                        db_constraint=False,
-                        on_delete=django.db.models.deletion.DO_NOTHING,
-                        to="harness.run",
-                    ),
-                ),
-            ],
-        ),
-        migrations.CreateModel(
-            name="Ending",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("ended", models.BooleanField(db_default=True)),
-                ("bill", models.TextField(db_default="")),
-                (
-                    "run",
-                    models.ForeignKey(
-                        db_constraint=False,
-                        db_index=False,
-                        on_delete=django.db.models.deletion.DO_NOTHING,
-                        to="harness.run",
-                    ),
-                ),
-            ],
-        ),
-        migrations.CreateModel(
             name="Score",
             fields=[
                 (
@@ -632,7 +713,13 @@ class Migration(migrations.Migration):
                 ),
                 ("digest", models.CharField(max_length=64, unique=True)),
                 ("hint", models.CharField(max_length=12)),
+                ("name", models.CharField(blank=True, max_length=100)),
+                ("issued_by", models.CharField(max_length=150)),
+                ("lent", models.BooleanField(default=False)),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
+                ("expires_at", models.DateTimeField()),
+                ("revoked_at", models.DateTimeField(null=True)),
+                ("last_used_at", models.DateTimeField(null=True)),
                 (
                     "account",
                     models.ForeignKey(
@@ -802,76 +889,31 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
-            name="Mention",
+            name="Fed",
             fields=[
                 (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("subject", models.CharField(max_length=32)),
-                (
                     "run",
-                    models.ForeignKey(
+                    models.OneToOneField(
                         db_constraint=False,
                         on_delete=django.db.models.deletion.DO_NOTHING,
+                        primary_key=True,
+                        related_name="+",
+                        serialize=False,
                         to="harness.run",
                     ),
                 ),
-            ],
-            options={
-                "indexes": [models.Index(models.F("subject"), name="mention_by_subject")],
-            },
-        ),
-        migrations.CreateModel(
-            name="Letter",
-            fields=[
-                (
-                    "id",
-                    harness.models.ids.IdField(
-                        default=harness.models.ids.new_id, primary_key=True, serialize=False
-                    ),
-                ),
-                (
-                    "kind",
-                    models.CharField(
-                        choices=[
-                            ("asked", "Asked"),
-                            ("reminder", "Reminder"),
-                            ("escalated", "Escalated"),
-                            ("callback", "Callback"),
-                        ],
-                        max_length=12,
-                    ),
-                ),
-                ("about", models.CharField(blank=True, max_length=64)),
-                ("due_at", models.DateTimeField(null=True)),
-                ("attempts", models.IntegerField(default=0)),
-                ("reached", models.JSONField(default=list)),
-                ("error", models.TextField(blank=True)),
-                (
-                    "run",
-                    models.ForeignKey(
-                        db_constraint=False,
-                        on_delete=django.db.models.deletion.DO_NOTHING,
-                        related_name="letters",
-                        to="harness.run",
-                    ),
-                ),
+                ("wanted", models.IntegerField()),
+                ("sent", models.IntegerField(db_default=0)),
+                ("error", models.TextField(db_default="")),
+                ("retry_at", models.DateTimeField(null=True)),
             ],
             options={
                 "indexes": [
                     models.Index(
-                        models.F("due_at"),
-                        condition=models.Q(("due_at__isnull", False)),
-                        name="letter_due",
-                    ),
-                    models.Index(
-                        models.F("id"),
-                        condition=models.Q(("error", ""), _negated=True),
-                        name="letter_failing",
-                    ),
+                        models.F("run"),
+                        condition=models.Q(("sent__lt", models.F("wanted"))),
+                        name="fed_behind",
+                    )
                 ],
             },
         ),
@@ -944,6 +986,80 @@ class Migration(migrations.Migration):
                         name="event_by_subject",
                     )
                 ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Letter",
+            fields=[
+                (
+                    "id",
+                    harness.models.ids.IdField(
+                        default=harness.models.ids.new_id, primary_key=True, serialize=False
+                    ),
+                ),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[
+                            ("asked", "Asked"),
+                            ("reminder", "Reminder"),
+                            ("escalated", "Escalated"),
+                            ("callback", "Callback"),
+                        ],
+                        max_length=12,
+                    ),
+                ),
+                ("about", models.CharField(blank=True, max_length=64)),
+                ("due_at", models.DateTimeField(null=True)),
+                ("attempts", models.IntegerField(default=0)),
+                ("reached", models.JSONField(default=list)),
+                ("error", models.TextField(blank=True)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="letters",
+                        to="harness.run",
+                    ),
+                ),
+            ],
+            options={
+                "indexes": [
+                    models.Index(
+                        models.F("due_at"),
+                        condition=models.Q(("due_at__isnull", False)),
+                        name="letter_due",
+                    ),
+                    models.Index(
+                        models.F("id"),
+                        condition=models.Q(("error", ""), _negated=True),
+                        name="letter_failing",
+                    ),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Mention",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("subject", models.CharField(max_length=32)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        to="harness.run",
+                    ),
+                ),
+            ],
+            options={
+                "indexes": [models.Index(models.F("subject"), name="mention_by_subject")],
             },
         ),
         migrations.CreateModel(
@@ -1044,7 +1160,13 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="run",
-            index=models.Index(models.F("trace_id"), name="run_by_trace"),
+            index=models.Index(models.F("watermark"), name="run_by_trace"),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
+                models.F("ended_at"), condition=models.Q(("lasted", True)), name="run_lasted"
+            ),
         ),
         migrations.AddIndex(
             model_name="run",
@@ -1079,6 +1201,12 @@ class Migration(migrations.Migration):
                 models.F("id"),
                 condition=models.Q(("retried", True)),
                 name="run_retried",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
+                models.F("block"), condition=models.Q(("block__isnull", False)), name="run_archived"
             ),
         ),
         migrations.AddIndex(

@@ -4,11 +4,13 @@ from harness.models.accounts import Account, Token
 from harness.models.actions import Action
 from harness.models.agents import Agent, Change, Version
 from harness.models.approvals import Approval
+from harness.models.archives import Archive, Block
 from harness.models.chores import Chore
 from harness.models.circuits import CallCount, CallTime, Circuit
 from harness.models.compliance import Erasure, Hold, Mention, Rule, Seal
 from harness.models.controls import Opening, Snapshot
 from harness.models.costs import Cost, Limit, Meter
+from harness.models.feeds import Fed, Feed
 from harness.models.keys import Key
 from harness.models.letters import Letter
 from harness.models.memories import Exchange, Memory
@@ -23,6 +25,8 @@ __all__ = [
     "Action",
     "Agent",
     "Approval",
+    "Archive",
+    "Block",
     "CallCount",
     "CallTime",
     "Change",
@@ -33,6 +37,8 @@ __all__ = [
     "Erasure",
     "Event",
     "Exchange",
+    "Fed",
+    "Feed",
     "Hold",
     "Key",
     "Letter",

@@ -1,5 +1,6 @@
 from django.conf import settings
 from django.db import models
+from django.utils import timezone
 
 
 class Account(models.Model):
@@ -10,6 +11,21 @@ class Account(models.Model):
     )
     tenant = models.CharField(max_length=100, blank=True)
     roles = models.JSONField(default=list)
+    password_set_by = models.CharField(max_length=150, blank=True)
+    # Of an account from single sign-on: a digest of its issuer and subject, and the time at which
+    # the claims that its roles come from were issued.
+    identity = models.CharField(max_length=64, null=True, unique=True)
+    claims_at = models.BigIntegerField(default=0)
+
+    @property
+    def name(self) -> str:
+        return self.user.get_username()
+
+    @property
+    def kind(self) -> str:
+        if self.identity:
+            return "sso"
+        return "person" if self.user.has_usable_password() else "service"
 
 
 class Token(models.Model):
@@ -18,4 +34,16 @@ class Token(models.Model):
     digest = models.CharField(max_length=64, unique=True)
     hint = models.CharField(max_length=12)
     account = models.ForeignKey(Account, models.CASCADE, related_name="tokens")
+    name = models.CharField(max_length=100, blank=True)
+    issued_by = models.CharField(max_length=150)
+    lent = models.BooleanField(default=False)  # an admin issued it for another account, and saw it
     created_at = models.DateTimeField(auto_now_add=True)
+    expires_at = models.DateTimeField()
+    revoked_at = models.DateTimeField(null=True)
+    last_used_at = models.DateTimeField(null=True)
+
+    @property
+    def status(self) -> str:
+        if self.revoked_at:
+            return "revoked"
+        return "active" if self.expires_at > timezone.now() else "expired"

@@ -49,3 +49,7 @@ class Erasure(models.Model):
     waits_for = models.CharField(max_length=8, blank=True)  # runs or hold
     done_at = models.DateTimeField(null=True)
     runs = models.IntegerField(default=0)
+
+    @property
+    def status(self) -> str:
+        return "done" if self.done_at else "waiting"

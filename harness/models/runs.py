@@ -2,6 +2,7 @@ from django.db import models
 from django.db.models import Q
 
 from harness.models.agents import Version
+from harness.models.archives import Block
 from harness.models.ids import IdField
 
 
@@ -15,6 +16,7 @@ class Status(models.TextChoices):
     CANCELLED = "cancelled"
 
 
+LASTING = 600_000  # milliseconds
 UNFINISHED = frozenset({"queued", "running", "waiting"})
 
 
@@ -57,13 +59,16 @@ class Run(models.Model):
     mode = models.CharField(max_length=12, choices=Mode)
     tenant = models.CharField(max_length=100, blank=True)
     principal = models.CharField(max_length=150)
-    key = models.BinaryField()  # the run's own key, wrapped
+    key = models.BinaryField()  # the run's own key, wrapped; empty once it is erased
     idempotency = models.BinaryField(null=True)
     request_digest = models.BinaryField(null=True)
     turn_value = models.BinaryField(null=True)  # the digest of its one_at_a_time value
     session_value = models.BinaryField(null=True)
+    watermark = models.CharField(max_length=6, db_default="")  # in its placeholders
     parent = IdField(null=True)
-    needs_code = models.BooleanField()  # its tools are functions, which not every process has
+    needs_code = models.BooleanField(
+        db_default=False
+    )  # its tools are functions, which not every process has
     created_at = models.DateTimeField()
 
     owner = models.CharField(max_length=32, blank=True)
@@ -75,7 +80,7 @@ class Run(models.Model):
     turn = models.BinaryField(null=True)  # turn_value, until the run is done
     restored = models.BooleanField(db_default=False)  # from a backup: it asks before each write
     session = models.BinaryField(null=True)  # likewise
-    billed = models.IntegerField()  # the last event whose usage has gone to the ledger
+    billed = models.IntegerField(db_default=0)  # the last event whose usage has gone to the ledger
     retried = models.BooleanField(db_default=False)
     has_turn = models.BooleanField(db_default=False)
 
@@ -83,10 +88,15 @@ class Run(models.Model):
     reason = models.CharField(max_length=24, blank=True, choices=Reason)
     ended_at = models.DateTimeField(null=True)
     error_type = models.CharField(max_length=24, blank=True)
+    lasted = models.BooleanField(db_default=False)  # it ended more than LASTING after it began
     degraded = models.BooleanField()
     latency_ms = models.BigIntegerField(null=True)  # without the time spent waiting for people
     tokens = models.BigIntegerField()
     broken = models.BooleanField(db_default=False)  # its chain was checked, and failed
+    # Where its events are, once they have left the database.
+    block = models.ForeignKey(
+        Block, models.DO_NOTHING, null=True, db_index=False, db_constraint=False
+    )
 
     class Meta:
         indexes = [
@@ -103,7 +113,8 @@ class Run(models.Model):
             models.Index("status", "id", name="run_by_status", condition=~Q(status="completed")),
             models.Index("reason", "id", name="run_by_reason", condition=~Q(reason="")),
             models.Index("agent", "id", name="run_broken", condition=Q(broken=True)),
-            models.Index("trace_id", name="run_by_trace"),
+            models.Index("watermark", name="run_by_trace"),
+            models.Index("ended_at", name="run_lasted", condition=Q(lasted=True)),
             models.Index(
                 "turn_value", "id", name="run_by_turn", condition=Q(turn_value__isnull=False)
             ),
@@ -112,6 +123,7 @@ class Run(models.Model):
             ),
             models.Index("parent", name="run_by_parent", condition=Q(parent__isnull=False)),
             models.Index("agent", "id", name="run_retried", condition=Q(retried=True)),
+            models.Index("block", name="run_archived", condition=Q(block__isnull=False)),
             models.Index("owner", name="run_owned", condition=~Q(owner="")),
             models.Index("wake_at", name="run_due", condition=Q(wake_at__isnull=False)),
             models.Index("turn", "id", name="run_in_line", condition=Q(turn__isnull=False)),

@@ -33,6 +33,10 @@ def _tls() -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
+def ms_since(began: float) -> int:
+    return round((time.perf_counter() - began) * 1000)
+
+
 def too_large(*, head: bool = False) -> Failure:
     message = (
         f"the reply's headers are larger than the limit of {_MAX_HEAD_BYTES // 2**10} KiB"
@@ -46,12 +50,17 @@ class Connection:
     def __init__(self, origin: Origin, addresses: list[str], deadline: float) -> None:
         self.host = origin.authority
         self.idle_since = 0.0
+        self.first_byte_ms = 0
         self.reusable = False
         try:
+            began = time.perf_counter()
             self._socket = _connect(addresses, origin.port, deadline)
+            self.times = {"connect_ms": ms_since(began)}
             if origin.scheme == "https":
+                began = time.perf_counter()
                 self._socket.settimeout(_left(deadline))
                 self._socket = _tls().wrap_socket(self._socket, server_hostname=origin.host)
+                self.times["tls_ms"] = ms_since(began)
         except TimeoutError:
             raise Failure(ErrorType.TIMEOUT, f"connecting to {self.host} took too long") from None
         except OSError as error:
@@ -84,7 +93,7 @@ class Connection:
             raise Failure(
                 ErrorType.TIMEOUT, f"the time ran out before anything was sent to {self.host}"
             )
-        received = 0
+        received, began = 0, time.perf_counter()
         try:
             self._socket.settimeout(left)
             self._socket.sendall(request)
@@ -94,6 +103,8 @@ class Connection:
                     if not reply.ends_with_connection():
                         raise ConnectionResetError
                     break
+                if not received:
+                    self.first_byte_ms = ms_since(began)
                 received += len(data)
                 reply.parser.feed_data(data)
                 if not reply.complete:

@@ -9,11 +9,12 @@ from urllib.parse import quote, urljoin
 from harness.dsl.config import Egress
 from harness.errors import ErrorType, Failure
 from harness.net import egress
-from harness.net.connection import ClosedUnanswered, Connection
+from harness.net.connection import ClosedUnanswered, Connection, ms_since
 from harness.net.egress import Origin
 from harness.net.pool import Pool
 from harness.net.reply import Events, Reply
 from harness.net.secrets import Secrets
+from harness.values import Json
 
 MAX_REDIRECTS = 5
 
@@ -42,6 +43,7 @@ class Request:
     connect_timeout: float = 5.0
     secrets: Secrets | None = None  # which a redirect must not take to another host
     events: Events | None = None  # given the reply as it arrives, if that is an event stream
+    usage: dict[str, Json] = field(default_factory=dict)  # gets the count of calls, and their times
 
 
 def split(url: str) -> tuple[Origin, str]:
@@ -79,13 +81,17 @@ def _exchange(request: Request) -> Reply:
     watch = request.events.watch if request.events else None
     # On a kept connection, "closed while idle" looks just like "done, then dropped".
     connection = request.pool.take(key) if request.repeatable else None
-    kept, sent_before = connection is not None, False
+    kept, sent_before, usage = connection is not None, False, request.usage
     while True:
         try:
             if connection is None:
                 limit = min(request.deadline, time.time() + request.connect_timeout)
+                began = time.perf_counter()
                 found = egress.addresses(origin, request.rules, request.reviewed_host, limit)
+                usage["dns_ms"] = ms_since(began)
                 connection = Connection(origin, found, limit)
+                usage |= connection.times
+            usage["http_calls"] = usage.get("http_calls", 0) + 1
             raw = connection.exchange(message, head_only, request.deadline, watch)
         except Failure as failure:
             if connection:
@@ -95,6 +101,7 @@ def _exchange(request: Request) -> Reply:
                 raise
             connection, kept, sent_before = None, False, True
         else:
+            usage["first_byte_ms"] = connection.first_byte_ms
             connection.reusable &= request.repeatable
             request.pool.keep(key, connection)
             return Reply(

@@ -5,13 +5,13 @@ import html
 import json
 import os
 import re
+from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import quote, quote_plus
 
 from harness import conf, values
-from harness.values import Json
+from harness.values import HIDDEN, Json
 
-HIDDEN = "[SECRET]"
 _SHORTEST_HIDDEN = 4  # shorter text turns up in ordinary data by chance
 _URL = re.compile(r"https?://[^/?]*(.*)")
 _TOKEN = re.compile(r"[\w.~-]{16,}")
@@ -55,6 +55,16 @@ class Secrets:
             return leaf
 
         return values.map_leaves(value, hide_in, keys=True)
+
+
+def every_form() -> tuple[str, ...]:
+    """Of all the secrets that this process can read, for catching one that any system echoes."""
+    folder, prefix = conf.current().secrets_dir, "BIZBUDDY_SECRET_"
+    found = [value for name, value in tuple(os.environ.items()) if name.startswith(prefix)]
+    with suppress(OSError, UnicodeError):
+        found += [_mounted(path.name) for path in folder.iterdir()] if folder else []
+    long_enough = sorted(x for value in found if len(x := value.strip()) >= 2 * _SHORTEST_HIDDEN)
+    return tuple(_forms(tuple(long_enough)))
 
 
 def _mounted(name: str) -> str:

@@ -3,18 +3,28 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Sequence
+from enum import IntEnum
 
 from harness import values
-from harness.values import Json, Mark
+from harness.privacy import detection
+from harness.privacy.policy import NO_POLICY, Policy
+from harness.privacy.search import Search, folded
+from harness.values import HIDDEN, Json, Mark
 
 PLACEHOLDER = re.compile(r"\[REDACTED_[A-Z0-9]+_[0-9a-f]{6}_\d+\]")
 
-# Chinese has no spaces, so there each character is a word of its own.
-_WORD = re.compile(r"[A-Za-z0-9]+|[^\W\x00-\x7f]")
-_WORD_OR_PLACEHOLDER = re.compile(f"{PLACEHOLDER.pattern}|{_WORD.pattern}")
-_JOINED = re.compile(r"[A-Za-z0-9]{2}")
 _SHORTEST_NUMBER = 7
 _PAIRED = "="
+_HOLDS_NUMBERS = re.compile(r"phone|mobile|tel|card|电话|手机|卡", re.IGNORECASE)
+
+
+class Level(IntEnum):
+    """How much is masked. Each level includes the one before."""
+
+    SECRETS = 0  # which not even a reveal shows
+    CARDS = 1  # which neither a trusted model nor a run's caller gets
+    KNOWN = 2  # what the run knows to be personal
+    ALL = 3  # and whatever looks personal
 
 
 def watermark(trace_id: str) -> str:
@@ -28,21 +38,28 @@ class Known:
     same after a restart and on every page.
     """
 
-    def __init__(self, trace_id: str) -> None:
-        self._trace_id = trace_id
+    def __init__(self, trace_id: str, policy: Policy = NO_POLICY) -> None:
+        self._trace_id, self.policy = trace_id, policy
         self._watermark = ""
         self._placeholders: dict[str, str] = {}
         self._originals: dict[str, str] = {}
         self._counts: dict[str, int] = {}
-        # Looked up by first word, so a scan takes no longer however many values are known.
-        self._spans: dict[str, set[tuple[int, int]]] = {}
+        self._search = Search()
         self._by_lower: dict[str, str] = {}
-        self.longest = 0
         self._pairs: dict[str, str] = {}
+        self.longest = 0
         self.unrecorded: list[tuple[str, str]] = []
+        self.caught: set[str] = set()  # kinds that were stopped on their way out
 
     def __len__(self) -> int:
         return len(self._placeholders)
+
+    def copy(self) -> "Known":
+        twin = Known(self._trace_id, self.policy)
+        twin.recall(
+            (text, placeholder.split("_")[1]) for text, placeholder in self._placeholders.items()
+        )
+        return twin
 
     def add(self, text: str, kind: str) -> str:
         if placeholder := self._placeholders.get(text):
@@ -53,10 +70,10 @@ class Known:
         self._originals[placeholder] = text
         self.longest = max(self.longest, len(text) + 1)
         self.unrecorded.append((text, kind))
-        core = text.strip()
-        if _is_distinctive(core) and (first := _WORD.search(core)):
-            self._spans.setdefault(first[0].lower(), set()).add((len(core), first.start()))
-            self._by_lower.setdefault(core.lower(), placeholder)
+        core = folded(text.strip())
+        if _is_distinctive(core) and core not in self._by_lower:
+            self._by_lower[core] = placeholder
+            self._search.add(core)
         return placeholder
 
     def pair(self, text: str, masked: str) -> None:
@@ -75,83 +92,133 @@ class Known:
 
     def within(self, value: Json) -> list[tuple[str, str]]:
         """The personal values in `value`, with their kinds, for another run to take in."""
-        found: dict[str, str] = {}
+        masked = values.encode(self._walk(value, Level.KNOWN, "")).decode()
+        found = {
+            self._originals[x]: x.split("_")[1]
+            for x in PLACEHOLDER.findall(masked)
+            if x in self._originals
+        }
 
         def look(leaf: Json) -> None:
-            masked = self._mask_leaf(leaf)
-            for placeholder in PLACEHOLDER.findall(masked) if isinstance(masked, str) else ():
-                if placeholder in self._originals:
-                    found[self._originals[placeholder]] = placeholder.split("_")[1]
             if isinstance(leaf, str) and leaf in self._pairs:
                 found[leaf] = _PAIRED + self._pairs[leaf]
 
-        values.map_leaves(value, look, keys=True)
+        values.map_leaves(value, look)
         return list(found.items())
 
     def take_in(self, personal: Iterable[Sequence[str]]) -> None:
         for text, kind in personal:
-            if kind.startswith(
-                _PAIRED
-            ):  # its placeholders are the other run's, and restore nothing
+            if kind.startswith(_PAIRED):
                 self.pair(text, kind.removeprefix(_PAIRED))
             else:
                 self.add(text, kind)
 
     def learn(self, value: Json, marks: Iterable[Mark]) -> Json:
         """Note what lies at the marks, and return `value` with those places masked."""
+        masked = value
         for path, kind in marks:
-            value = at_path(value, path, lambda leaf, kind=kind: self._stand_in(leaf, kind))  # type: ignore[misc]
-        return value
+            masked = at_path(masked, path, lambda leaf, kind=kind: self._stand_in(leaf, kind))  # type: ignore[misc]
+        return value if self.policy.shadow else masked
+
+    def learn_from_rules(self, value: Json) -> None:
+        for location, found, _ in self.policy.matches(value):
+            name = next((part for part in reversed(location) if isinstance(part, str)), "")
+            self.learn(found, [((), re.sub(r"[^A-Z0-9]", "", name.upper()) or "VALUE")])
 
     def _stand_in(self, leaf: Json, kind: str) -> Json:
         if isinstance(leaf, str) and leaf in self._originals:
             return leaf  # two marks overlap
         return leaf if leaf in (None, "") else self.add(values.as_text(leaf), kind)
 
-    def mask(self, value: Json, marks: Iterable[Mark] = ()) -> Json:
-        value = self.learn(value, marks)
-        return (
-            values.map_leaves(value, self._mask_leaf, keys=True)
-            if self._spans or self._pairs
-            else value
-        )
+    def mask(self, value: Json, marks: Iterable[Mark] = (), level: Level = Level.ALL) -> Json:
+        return self._walk(self.learn(value, marks), level, "")
 
-    def _mask_leaf(self, leaf: Json) -> Json:
-        if isinstance(leaf, str):
-            return self.mask_text(leaf)
-        if type(leaf) is int and len(digits := str(leaf)) >= _SHORTEST_NUMBER:
-            return self._by_lower.get(digits, leaf)
-        return leaf
+    def mask_cards(self, value: Json, marks: Iterable[Mark] = ()) -> Json:
+        self.learn(value, marks)
+        return self._walk(value, Level.CARDS, "")
 
-    def mask_text(self, text: str) -> str:
-        text = self._pairs.get(text, text)
-        if text.isascii() and self._spans.keys().isdisjoint(_WORD.findall(text.lower())):
-            return text
+    def without_secrets(self, value: Json) -> Json:
+        return self._walk(value, Level.SECRETS, "") if self.policy.secrets else value
+
+    def _walk(self, value: Json, level: Level, field: str) -> Json:
+        if isinstance(value, str):
+            return self.mask_text(value, level, field)
+        if isinstance(value, dict):
+            return {
+                self.mask_text(key, level): self._walk(child, level, key)
+                for key, child in value.items()
+            }
+        if isinstance(value, list):
+            return [self._walk(child, level, field) for child in value]
+        if type(value) is int and len(digits := str(value)) >= _SHORTEST_NUMBER:
+            # An amount may look like a phone, so a number is judged by its look only in such a field.
+            is_suspect = digits in self._by_lower or _HOLDS_NUMBERS.search(field)
+            if is_suspect and (masked := self.mask_text(digits, level)) != digits:
+                return masked
+        return value
+
+    def mask_text(self, text: str, level: Level = Level.ALL, field: str = "") -> str:
+        given = text
+        if level >= Level.KNOWN:
+            text = self._pairs.get(text, text)
+        if len(text) < 2:
+            return given if self.policy.shadow else text
+        for secret in self.policy.secrets:
+            if secret in text:
+                given, text = given.replace(secret, HIDDEN), text.replace(secret, HIDDEN)
+                self.caught.add("a secret")
+        spans = [
+            found
+            for found in detection.find(text, field)
+            if level == Level.ALL or (level and found.kind == "CARD")
+        ]
+        if level >= Level.KNOWN:
+            spans += [detection.Found(start, end, "") for start, end in self._search.spans(text)]
+        text = self._replaced(text, spans) if spans else text
+        return given if self.policy.shadow else text
+
+    def _replaced(self, text: str, spans: list[detection.Found]) -> str:
+        if "[REDACTED_" in text:
+            spans += [
+                detection.Found(*found.span(), _PAIRED) for found in PLACEHOLDER.finditer(text)
+            ]
         parts: list[str] = []
         done = 0
-        for word in _WORD_OR_PLACEHOLDER.finditer(text):
-            for length, offset in sorted(self._spans.get(word[0].lower(), ()), reverse=True):
-                start = word.start() - offset
-                end = start + length
-                found = text[start:end] if start >= done else ""
-                if found.lower() in self._by_lower and not _JOINED.match(text, end - 1):
-                    parts += (
-                        text[done:start],
-                        self._placeholders.get(found) or self._by_lower[found.lower()],
+        for start, end, kind in sorted(spans, key=lambda span: (span.start, -span.end, span.kind)):
+            if start >= done:
+                found = text[start:end]
+                if kind != _PAIRED:
+                    found = self._placeholders.get(found) or (
+                        self.add(found, kind) if kind else self._by_lower[folded(found)]
                     )
-                    done = end
-                    break
+                parts += text[done:start], found
+                done = end
         return "".join([*parts, text[done:]])
+
+    def last_look(self, text: str) -> str:
+        """For text that should be masked already. A name alone may be there as an ordinary word."""
+        spans = [
+            detection.Found(start, end, "")
+            for start, end in self._search.spans(text)
+            if end - start >= 6 and not text[start:end].isalpha()
+        ]
+        if self.policy.shadow or not spans or (masked := self._replaced(text, spans)) == text:
+            return text
+        self.caught.add("a personal value")
+        return masked
 
     def restore(self, value: Json) -> Json:
         def restore_leaf(leaf: Json) -> Json:
-            if not isinstance(leaf, str) or "[REDACTED_" not in leaf:
+            if not isinstance(leaf, str):
+                return leaf
+            masked = self.mask_text(leaf)  # also learns what personal data the model wrote itself
+            if "[REDACTED_" not in leaf:
                 return leaf
             real = PLACEHOLDER.sub(lambda found: self._originals.get(found[0], found[0]), leaf)
-            self.pair(real, self.mask_text(leaf))  # a short value couldn't be found again
+            self.pair(real, masked)  # a short value couldn't be found again
             return real
 
-        return values.map_leaves(value, restore_leaf, keys=True) if self._originals else value
+        return values.map_leaves(value, restore_leaf, keys=True)
 
 
 def _is_distinctive(text: str) -> bool:

@@ -1,23 +1,29 @@
 """Mask text that arrives in pieces, where a personal value may be split between two."""
 
+import re
 from collections.abc import Callable
 
 from harness.privacy.known import Known
 
+# The end of the text, if more characters could yet make it an email, a number or a placeholder.
+_UNFINISHED = re.compile(r"(?:[+(]?[A-Z]{0,2}[0-9][0-9A-Z ().-]{0,40})?[!-~]{0,254}$")
+
 
 class Holdback:
-    """Holds back as much as the longest thing that it might have to mask."""
+    """Holds back whatever might turn out to be the beginning of something to mask."""
 
     def __init__(self, known: Known, tell: Callable[[str], None]) -> None:
-        self._known, self._tell = known, tell
+        self._known, self._tell = known.copy(), tell  # it runs beside the run's own thread
         self._held = ""
 
     def add(self, piece: str) -> None:
         self._held += piece
-        cut = len(self._held) - self._known.longest
+        unfinished = _UNFINISHED.search(self._held, max(0, len(self._held) - 300))
+        longest = max([self._known.longest, *map(len, self._known.policy.secrets)])
+        cut = min(len(self._held) - longest, unfinished.start() if unfinished else len(self._held))
         if cut <= 0:
             return
-        head, whole = self._known.mask_text(self._held[:cut]), self._known.mask_text(self._held)
+        whole, head = self._known.mask_text(self._held), self._known.mask_text(self._held[:cut])
         # If masking the two halves apart gives something else, a value lies across the cut.
         if head + self._known.mask_text(self._held[cut:]) == whole:
             self._held = self._held[cut:]

@@ -9,7 +9,8 @@ from django.db import transaction
 from django.db.models import Q, QuerySet, Sum
 from django.utils import timezone
 
-from harness.models import Agent, Change, Chore, Ending, Rollup, Staffed
+from harness.journal import seals
+from harness.models import Agent, Change, Ending, Rollup, Staffed, feeds
 from harness.stats import ledger
 from harness.stats.tally import COUNTS, Tally
 
@@ -53,22 +54,21 @@ def roll_up() -> int:
         return 0
     with transaction.atomic():
         now = timezone.now()
-        # The write is a lock: one process counts at a time.
-        Chore.objects.bulk_create(
-            [Chore(name="lock:rollups", due_at=now)],
-            update_conflicts=True,
-            update_fields=["due_at"],
-            unique_fields=["name"],
-        )
-        columns = (f"run__{name}" for name in _OF_RUN)
+        seals.lock()
+        columns = (f"run__{name}" for name in (*_OF_RUN, "id", "seq", "head"))
         ended = list(
             Ending.objects.order_by("pk").values_list("pk", "ended", "bill", *columns)[:BATCH]
         )
-        tallies = _tallies([row[3:] for row in ended if row[1] and row[6] == "live" and row[7]])
+        if ended:
+            seals.seal(
+                list({row[-3]: (row[-3], row[-2], bytes(row[-1])) for row in ended}.values())
+            )
+        tallies = _tallies([row[3:-3] for row in ended if row[1] and row[6] == "live" and row[7]])
         ledger.add(
             [(row[5], row[3], row[4], row[2]) for row in ended if row[2] and row[6] != "test"]
         )
         _store(tallies)
+        feeds.note_moved({row[-3] for row in ended})
         Ending.objects.filter(pk__in=[row[0] for row in ended]).delete()
         Agent.objects.filter(pk__in={key[2] for key in tallies}).update(counted_at=now)
     return len(ended)

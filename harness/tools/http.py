@@ -65,6 +65,7 @@ def _request(tool: plan.Tool, scope: Scope, attempt: Attempt) -> http.Request:
         repeatable=not tool.writes or tool.config.idempotent,
         connect_timeout=settings.connect_timeout,
         secrets=scope["secret"],
+        usage=attempt.usage,
     )
 
 

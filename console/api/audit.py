@@ -1,0 +1,200 @@
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from django.http import HttpResponse, HttpResponseBase
+from ninja import Query, Router
+from pydantic import BaseModel, Field
+
+from console import exports
+from console.api.base import (
+    Body,
+    Label,
+    Listing,
+    Paged,
+    Paging,
+    Period,
+    Request,
+    Words,
+    answer,
+    listing,
+    responses,
+)
+from harness.audit import erasure, evidence, rules, search
+from harness.audit import listing as lists
+from harness.journal import seals
+from harness.values import Json
+
+router = Router(tags=["Audit"])
+
+Tenant = Annotated[str, Field(pattern=r"^[\w.:-]{0,64}$", description="Default: every tenant.")]
+
+
+class TrailEntry(BaseModel):
+    id: str
+    at: datetime
+    kind: str
+    status: Literal["STARTED", "SUCCESS", "FAILED", "SKIPPED"]
+    agent: str | None
+    version: str | None
+    step: str | None
+    run_id: str | None
+    trace_id: str | None
+    tenant: str | None
+    actor: str | None
+    target: str | None = Field(description="The tool or the model; or what a person acted on.")
+    input_hash: str | None = Field(
+        description="Keyed, so equal inputs match and none can be guessed."
+    )
+    summary: str | None
+    resources: dict[str, Any] | None
+    payload: dict[str, Any]
+
+
+class TrailFilter(Paging, Period):
+    agent: str | None = None
+    tool: str | None = None
+    person: str | None = None
+    tenant: str | None = None
+    trace: str | None = Field(default=None, description="A trace id, a run id or a placeholder.")
+    subject: str | None = None
+    kind: str | None = None
+    format: Literal["json", "jsonl", "csv"] = Field(
+        default="json", description="The last two stream everything."
+    )
+
+
+class AboutSubject(Body):
+    subject: Label
+    reason: Words
+    tenant: Tenant = ""
+
+
+class NewHold(Body):
+    subject: Label | None = Field(default=None, description="Default: everything.")
+    reason: Words
+    tenant: Tenant = ""
+
+
+class ErasureOut(BaseModel):
+    id: int
+    status: Literal["waiting", "done"]
+    waits_for: Literal["runs", "hold"] | None
+    runs: int
+    tenant: str
+    reason: str
+    by: str
+    at: datetime
+
+
+class HoldOut(BaseModel):
+    id: int
+    subject: str = Field(description="A keyed digest; empty for everything.")
+    tenant: str
+    reason: str
+    by: str
+    at: datetime
+
+
+class NewRule(Body):
+    path: Words = Field(description="A JSONPath, such as $..phone.")
+    strategy: Label = "redact"
+
+
+class RuleOut(NewRule):
+    id: int
+    by: str
+
+
+class Preview(NewRule):
+    path: Words = ""
+    sample: Any
+
+
+@router.get("/audit/events", response=responses(Listing[TrailEntry]))
+def search_trail(request: Request, query: Query[TrailFilter]) -> HttpResponseBase:
+    """The trail, recent or archived, masked, oldest first. A page may be short before the last."""
+    wanted = search.Wanted(
+        **query.bounds(),
+        **query.model_dump(exclude={*Paging.model_fields, *Period.model_fields, "format"}),
+    )
+    if query.format != "json":
+        return exports.audit(search.export(request.auth, wanted, query.format), query.format)
+    items, following = search.page(request.auth, wanted, query.cursor, query.limit)
+    return listing(items, following, query, TrailEntry)
+
+
+@router.get("/audit/key", response=responses(str))
+def public_key(request: Request) -> HttpResponse:
+    """The public key of seals and evidence files, as PEM."""
+    return HttpResponse(seals.public_key(), content_type="application/x-pem-file")
+
+
+@router.get("/runs/{run_id}/evidence", response=responses(dict[str, Any]))
+def get_evidence(request: Request, run_id: str) -> HttpResponseBase:
+    """Check it anywhere with `bizbuddy audit verify FILE --key PUBLIC_KEY`."""
+    return exports.evidence(evidence.export(request.auth, run_id))
+
+
+@router.get("/audit/erasures", response=responses(Listing[ErasureOut]))
+def list_erasures(request: Request, paging: Paged) -> HttpResponse:
+    page = lists.page(erasure.erasures(request.auth), paging.cursor, paging.limit)
+    return listing((_fields(row, ErasureOut) for row in page.rows), page.next, paging, ErasureOut)
+
+
+@router.post("/audit/erasures", response=responses(ErasureOut, 202))
+def erase_subject(request: Request, body: AboutSubject) -> HttpResponse:
+    """It can't be undone. It answers 202 if it must wait for a run to end or a hold to be lifted."""
+    asked = erasure.request(request.auth, body.subject, body.reason, body.tenant)
+    return answer(_fields(asked, ErasureOut), 200 if asked.done_at else 202)
+
+
+@router.get("/audit/holds", response=responses(Listing[HoldOut]))
+def list_holds(request: Request, paging: Paged) -> HttpResponse:
+    page = lists.page(erasure.holds(request.auth), paging.cursor, paging.limit)
+    return listing((_fields(row, HoldOut) for row in page.rows), page.next, paging, HoldOut)
+
+
+@router.post("/audit/holds", response=responses(HoldOut))
+def place_hold(request: Request, body: NewHold) -> HttpResponse:
+    return answer(
+        _fields(
+            erasure.place_hold(request.auth, body.subject or "", body.reason, body.tenant), HoldOut
+        )
+    )
+
+
+@router.delete("/audit/holds/{hold_id}", response=responses(dict[str, Any]))
+def lift_hold(request: Request, hold_id: int) -> HttpResponse:
+    erasure.lift_hold(request.auth, hold_id)
+    return answer({})
+
+
+@router.get("/masking/rules", response=responses(Listing[RuleOut]))
+def list_rules(request: Request, paging: Paged) -> HttpResponse:
+    page = lists.page(
+        rules.visible_to(request.auth), paging.cursor, paging.limit, oldest_first=True
+    )
+    return listing((_fields(row, RuleOut) for row in page.rows), page.next, paging, RuleOut)
+
+
+@router.post("/masking/rules", response=responses(RuleOut))
+def add_rule(request: Request, body: NewRule) -> HttpResponse:
+    """It replaces any rule with the same path, and covers old runs too."""
+    return answer(_fields(rules.add(request.auth, body.path, body.strategy), RuleOut))
+
+
+@router.delete("/masking/rules/{rule_id}", response=responses(dict[str, Any]))
+def remove_rule(request: Request, rule_id: int) -> HttpResponse:
+    rules.remove(request.auth, rule_id)
+    return answer({})
+
+
+@router.post("/masking/preview", response=responses(dict[str, Any]))
+def preview(request: Request, body: Preview) -> HttpResponse:
+    """A sample as it would be shown, with the rules in force and, if given, one more."""
+    return answer({"masked": rules.preview(request.auth, body.sample, body.path, body.strategy)})
+
+
+def _fields(row: object, shape: type[BaseModel]) -> dict[str, Json]:
+    found = {name: getattr(row, name) for name in shape.model_fields}
+    return found | ({"waits_for": found["waits_for"] or None} if "waits_for" in found else {})

@@ -1,0 +1,118 @@
+"""Erase a subject by destroying the keys of their runs, and the legal holds that forbid it.
+
+The ciphertext stays where it is, in the journal and the archive, so the trail still verifies.
+"""
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from harness.access.principals import May, Principal
+from harness.audit import subjects
+from harness.errors import Invalid, NotFound
+from harness.journal import actions, masking
+from harness.memory import long_term
+from harness.models import Erasure, Exchange, Hold, Letter, Memory, Signal
+from harness.models.runs import UNFINISHED
+from harness.net.keys import subject_digest
+from harness.privacy.known import Known
+
+
+def _reason(text: str, subject: str) -> str:
+    """It stays on the record for good, so it must not name the very person who is erased."""
+    if not 0 < len(text.strip()) <= 500 or "\0" in text:
+        raise Invalid(
+            _("Give a reason of up to 500 characters, such as a ticket's number."), "reason"
+        )
+    known = Known("", masking.current())
+    if subject:
+        known.add(subject, "SUBJECT")
+    return known.mask_text(text.strip())
+
+
+def request(admin: Principal, subject: str, reason: str, tenant: str = "") -> Erasure:
+    admin.require(May.ADMINISTER)
+    if not (subject := subject.strip()):
+        raise Invalid(_("Name the subject, as their runs did."), "subject")
+    said = {"tenant": admin.tenant or tenant, "reason": _reason(reason, subject)}
+    with transaction.atomic():
+        erasure = Erasure.objects.create(subject=subject_digest(subject), by=admin.name, **said)
+        actions.record("erasure_requested", admin.name, target=erasure.subject, **said)  # type: ignore[arg-type]
+    _carry_out(erasure)
+    return erasure
+
+
+def carry_out_waiting() -> None:
+    for erasure in Erasure.objects.filter(done_at=None):
+        _carry_out(erasure)
+
+
+def _carry_out(erasure: Erasure) -> None:
+    with transaction.atomic():
+        runs = subjects.runs_about(erasure.subject, erasure.tenant)
+        # Locked, so that none can be retried between this look and the erasure.
+        locked = list(runs.select_for_update().order_by("pk").values_list("pk", flat=True))
+        moving = Q(status__in=UNFINISHED) | Q(wake_at__isnull=False) | ~Q(owner="") | ~Q(reason="")
+        erasure.runs = len(locked)
+        erasure.waits_for = (
+            "hold"
+            if subjects.under_hold(runs).exists()
+            else "runs"
+            if runs.filter(moving).exists()
+            else ""
+        )
+        if not erasure.waits_for:
+            runs.update(key=b"")
+            long_term.remove(Memory.objects.filter(run__in=runs))
+            for table in (Exchange, Letter, Signal):
+                table._default_manager.filter(run__in=runs).delete()
+            erasure.done_at = timezone.now()
+        changed = {name: getattr(erasure, name) for name in ("runs", "waits_for", "done_at")}
+        if (
+            Erasure.objects.filter(pk=erasure.pk, done_at=None).update(**changed)
+            and erasure.done_at
+        ):
+            actions.record(
+                "erased",
+                erasure.by,
+                target=erasure.subject,
+                tenant=erasure.tenant,
+                runs=erasure.runs,
+            )
+
+
+def erasures(viewer: Principal) -> QuerySet[Erasure]:
+    viewer.require(May.AUDIT)
+    return Erasure.objects.filter(Q(tenant=viewer.tenant) if viewer.tenant else Q())
+
+
+def holds(viewer: Principal) -> QuerySet[Hold]:
+    viewer.require(May.AUDIT)
+    return Hold.objects.filter(Q(tenant=viewer.tenant) if viewer.tenant else Q())
+
+
+def place_hold(admin: Principal, subject: str, reason: str, tenant: str = "") -> Hold:
+    """With no subject, it covers everything."""
+    admin.require(May.ADMINISTER)
+    subject = subject.strip()
+    said = {"tenant": admin.tenant or tenant, "reason": _reason(reason, subject)}
+    with transaction.atomic():
+        hold = Hold.objects.create(
+            subject=subject and subject_digest(subject), by=admin.name, **said
+        )
+        actions.record("hold_placed", admin.name, target=hold.subject, **said)  # type: ignore[arg-type]
+    return hold
+
+
+def lift_hold(admin: Principal, hold_id: int) -> None:
+    admin.require(May.ADMINISTER)
+    with transaction.atomic():
+        hold = holds(admin).filter(pk=min(hold_id, 2**63 - 1)).first()
+        if hold is None:
+            raise NotFound(_("There is no such hold."))
+        hold.delete()
+        actions.record(
+            "hold_lifted", admin.name, target=hold.subject, tenant=hold.tenant, reason=hold.reason
+        )
+    carry_out_waiting()

@@ -1,0 +1,68 @@
+"""Adding, trying and removing masking rules. They act on the way out, so they cover old runs."""
+
+from dataclasses import replace
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils.translation import gettext as _
+
+from harness import cache
+from harness.access.principals import May, Principal
+from harness.audit import trail
+from harness.errors import Invalid, NotFound
+from harness.journal import actions, masking
+from harness.models import Rule
+from harness.privacy import policy
+from harness.privacy.known import Known
+from harness.values import Json
+
+MOST_RULES = 200
+
+
+def visible_to(viewer: Principal) -> QuerySet[Rule]:
+    viewer.require(May.AUDIT)
+    return Rule.objects.order_by("pk")
+
+
+def _compiled(path: str, strategy: str) -> tuple[Json, policy.Strategy]:
+    if strategy not in (known := masking.strategies()):
+        raise Invalid(_("The strategy is one of: %s.") % ", ".join(known), "strategy")
+    try:
+        return policy.parse_path(path), known[strategy]
+    except ValueError as error:
+        raise Invalid(_("This is not a JSONPath: %s.") % error, "path") from None
+
+
+def preview(viewer: Principal, sample: Json, path: str = "", strategy: str = "redact") -> Json:
+    """`sample` as a page would show it, with one more rule if `path` is given."""
+    viewer.require(May.AUDIT)
+    now = masking.current()
+    added = (_compiled(path.strip(), strategy),) if path.strip() else ()
+    # Without the secrets, or this would be a way to test guesses at them.
+    known = Known("preview", replace(now, rules=added + now.rules, secrets=(), shadow=False))
+    known.learn_from_rules(sample)
+    return trail.present({"output": sample}, known)["output"]
+
+
+def add(admin: Principal, path: str, strategy: str) -> Rule:
+    admin.require_for_everyone(May.ADMINISTER)
+    _compiled(path := path.strip(), strategy)
+    if Rule.objects.count() >= MOST_RULES:
+        raise Invalid(_("There can be at most %d rules.") % MOST_RULES, "path")
+    with transaction.atomic():
+        Rule.objects.filter(path=path).delete()  # so adding it again edits it
+        rule = Rule.objects.create(path=path, strategy=strategy, by=admin.name)
+        actions.record("rule_added", admin.name, target=path[:200], strategy=strategy)
+    cache.forget_all()
+    return rule
+
+
+def remove(admin: Principal, rule_id: int) -> None:
+    admin.require_for_everyone(May.ADMINISTER)
+    with transaction.atomic():
+        rule = Rule.objects.filter(pk=min(rule_id, 2**63 - 1)).first()
+        if rule is None:
+            raise NotFound(_("There is no such rule."))
+        rule.delete()
+        actions.record("rule_removed", admin.name, target=rule.path[:200], strategy=rule.strategy)
+    cache.forget_all()

@@ -1,0 +1,249 @@
+"""Search the trail: the events of runs, recent or archived, among the actions of people."""
+
+import heapq
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import islice
+
+from django.db.models import Q, QuerySet
+from django.utils.translation import gettext as _
+
+from harness import values
+from harness.access import visibility
+from harness.access.principals import May, Principal
+from harness.audit import listing, subjects, trail
+from harness.errors import Invalid
+from harness.journal import actions, reader
+from harness.models import Action, Run, Version, connections, ids
+from harness.models.runs import LASTING, UNFINISHED
+from harness.net.keys import subject_digest
+from harness.privacy.known import watermark
+from harness.values import Json
+
+COLUMNS = (
+    "id",
+    "at",
+    "kind",
+    "status",
+    "agent",
+    "version",
+    "step",
+    "run_id",
+    "trace_id",
+    "tenant",
+    "actor",
+    "target",
+    "input_hash",
+    "summary",
+    "resources",
+    "payload",
+)
+MOST_RUNS_READ = 2000  # for one page; its `next` goes on from there
+_CURSOR = re.compile(r"(\d{1,18})\.([0-9a-f-]{36})?\.(\d{1,9})")
+_WATERMARK = re.compile(r"\[?REDACTED_[A-Z0-9]+_([0-9a-f]{6})_\d+\]?")
+_REFUSALS = ("denied", "failed", "locked", "refused", "alert", "missed", "broken")
+
+
+@dataclass
+class Wanted:
+    since: datetime | None = None
+    until: datetime | None = None
+    agent: str | None = None
+    tool: str | None = None
+    person: str | None = None
+    tenant: str | None = None
+    trace: str | None = None  # a trace id, a run id, or a placeholder
+    subject: str | None = None
+    kind: str | None = None
+
+
+@dataclass
+class Position:
+    """How far each of the two sources has been read."""
+
+    action: int = 0
+    run: str = ""
+    seq: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.action}.{self.run}.{self.seq}"
+
+
+def page(
+    auditor: Principal,
+    wanted: Wanted,
+    cursor: str | None,
+    limit: int,
+    *,
+    newest_first: bool = False,
+) -> tuple[list[dict[str, Json]], str | None]:
+    found = _CURSOR.fullmatch(cursor or "0..0")
+    if not found:
+        raise Invalid(_("This cursor didn't come from this list."), "cursor")
+    run = ids.checked(found[2], "run") if found[2] else ""
+    position = Position(int(found[1]), run, int(found[3]))
+    items: list[dict[str, Json]] = []
+    runs_read: set[str] = set()
+    for item in _merged(auditor, wanted, position, newest_first, min(limit, 200) // 4 + 1):
+        if len(items) == limit or len(runs_read) > MOST_RUNS_READ:
+            return items, str(position)
+        if "seq" in item:
+            position.run, position.seq = item["run_id"], item["seq"]
+            runs_read.add(item["run_id"])
+        else:
+            position.action = int(item["id"].removeprefix("action."))
+        if "kind" in item:
+            items.append(item)
+    return items, None
+
+
+def export(auditor: Principal, wanted: Wanted, format: str) -> Iterator[dict[str, Json]]:
+    """Everything that matches, oldest first. The export itself goes on the record before it begins."""
+    items = _merged(auditor, wanted, Position(), False, 200)
+    asked = {
+        name: subject_digest(x) if name == "subject" else x for name, x in vars(wanted).items() if x
+    }
+    actions.record(
+        "exported", auditor.name, tenant=auditor.tenant, what=f"audit {format}", filters=asked
+    )
+    return (item for item in items if "kind" in item)
+
+
+def _merged(
+    auditor: Principal, wanted: Wanted, start: Position, newest_first: bool, at_once: int
+) -> Iterator[dict[str, Json]]:
+    """A run's events stay together, at the time that it began."""
+    auditor.require(May.AUDIT)
+    runs = _runs(auditor, wanted)
+    events = _events(runs, wanted, start.run, start.seq, newest_first, at_once)
+    acts = _actions(auditor, wanted)
+    if start.action:
+        acts = acts.filter(**{"seq__lt" if newest_first else "seq__gt": start.action})
+    done = (
+        (a.at, _action_json(a))
+        for a in listing.every(acts, oldest_first=not newest_first, at_once=at_once * 4)
+    )
+    return (
+        item
+        for _at, item in heapq.merge(events, done, key=lambda pair: pair[0], reverse=newest_first)
+    )
+
+
+def _runs(auditor: Principal, wanted: Wanted) -> QuerySet[Run]:
+    runs = visibility.runs(auditor).filter(
+        **{k: v for k in ("agent", "tenant") if (v := getattr(wanted, k))}
+    )
+    if wanted.until:
+        runs = runs.filter(pk__lt=ids.first_id_at(wanted.until))
+    if wanted.since:
+        # A run that began earlier may have events in these days, but only if it lasted.
+        edge = ids.first_id_at(wanted.since - timedelta(milliseconds=LASTING))
+        open_then = Run.objects.exclude(status="completed").filter(
+            status__in=UNFINISHED, pk__lt=edge
+        )
+        lasted = Run.objects.filter(lasted=True, ended_at__gte=wanted.since, pk__lt=edge)
+        earlier = {*open_then.values_list("pk", flat=True), *lasted.values_list("pk", flat=True)}
+        runs = runs.filter(Q(pk__gte=edge) | Q(pk__in=earlier), pk__gte=min(earlier, default=edge))
+    if wanted.tool:
+        using = Version.objects.filter(uses__tool=wanted.tool)
+        runs = runs.filter(version__in=list(using.values_list("pk", flat=True)))
+    if wanted.person:
+        acted_on = Action.objects.filter(
+            actor=wanted.person, target__regex="^[0-9a-f-]{36}$"
+        ).values_list("target", flat=True)
+        runs = runs.filter(Q(principal=wanted.person) | Q(pk__in=set(acted_on)))
+    if wanted.subject:
+        runs = runs.filter(pk__in=subjects.runs_about(subject_digest(wanted.subject)))
+    if wanted.kind and wanted.kind not in trail.KINDS:
+        return runs.none()
+    return runs.filter(_traced(wanted.trace.strip())) if wanted.trace else runs
+
+
+def _traced(text: str) -> Q:
+    if found := _WATERMARK.fullmatch(text):
+        return Q(watermark=found[1])
+    if re.fullmatch(r"[0-9a-f]{32}", text):
+        return Q(watermark=watermark(text), trace_id=text)
+    if re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", text):
+        return Q(pk=text)
+    raise Invalid(_("Paste a whole trace id, run id or placeholder."), "trace")
+
+
+def _events(
+    runs: QuerySet[Run], wanted: Wanted, first: str, after: int, newest_first: bool, at_once: int
+) -> Iterator[tuple[datetime, dict[str, Json]]]:
+    if first:
+        runs = runs.filter(**{"pk__lte" if newest_first else "pk__gte": first})
+    since, until = (moment and moment.timestamp() * 1000 for moment in (wanted.since, wanted.until))
+    every = listing.every(runs, oldest_first=not newest_first, at_once=at_once)
+    while batch := list(islice(every, at_once)):
+        rows = reader.stored([run.id for run in batch])
+        connections.give_back()
+        for run in batch:
+            # Judged by their clear headers, so that a run with no match isn't even decrypted.
+            matching = {
+                row.seq
+                for row in rows[run.id]
+                if (run.id != first or row.seq > after)
+                and (since or 0) <= row.at < (until or float("inf"))
+                and wanted.tool in (None, "", row.target)
+                and wanted.kind in (None, "", row.kind)
+                and wanted.person in (None, "", run.principal, row.actor)
+            }
+            if not matching:
+                yield run.created_at, {"run_id": run.id, "seq": run.seq}  # only moves the position
+                continue
+            found = trail.of(run, rows[run.id])
+            yield from (
+                (run.created_at, trail.as_json(found, e))
+                for e in found.entries
+                if e.seq in matching
+            )
+            if found.first_break:
+                yield run.created_at, trail.break_as_json(found)
+
+
+def _actions(auditor: Principal, wanted: Wanted) -> QuerySet[Action]:
+    equal = {
+        "at__gte": wanted.since,
+        "at__lt": wanted.until,
+        "agent": wanted.agent,
+        "actor": wanted.person,
+        "tenant": wanted.tenant,
+        "kind": wanted.kind,
+    }
+    found = Action.objects.filter(**{name: value for name, value in equal.items() if value})
+    if auditor.tenant:
+        found = found.filter(tenant=auditor.tenant)
+    if wanted.tool:
+        found = found.filter(target=f"tool:{wanted.tool}")
+    if wanted.trace or wanted.subject:
+        about = [subject_digest(wanted.subject)] if wanted.subject and not wanted.trace else []
+        found = found.filter(
+            target__in=[
+                *about,
+                *_runs(auditor, Wanted(trace=wanted.trace, subject=wanted.subject)).values_list(
+                    "pk", flat=True
+                ),
+            ]
+        )
+    return found
+
+
+def _action_json(action: Action) -> dict[str, Json]:
+    is_run = len(action.target) == 36 and action.target.count("-") == 4
+    return dict.fromkeys(COLUMNS) | {
+        "id": f"action.{action.seq}",
+        "at": action.at,
+        "kind": action.kind,
+        "status": "FAILED" if any(word in action.kind for word in _REFUSALS) else "SUCCESS",
+        "agent": action.agent or None,
+        "run_id": action.target if is_run else None,
+        "tenant": action.tenant or None,
+        "actor": action.actor,
+        "target": None if is_run else action.target or None,
+        "summary": action.reason or None,
+        "payload": values.decode(action.detail),
+    }

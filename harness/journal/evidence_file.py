@@ -1,0 +1,89 @@
+"""A run's evidence file, which verifies with only the public key: no database, and no Django."""
+
+import base64
+import hashlib
+from collections.abc import Callable
+
+import msgspec
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from harness import values
+from harness.errors import Invalid
+from harness.journal import events
+from harness.values import Json
+
+FORMAT = 1
+
+
+def digest_of(value: Json) -> str:
+    return hashlib.sha256(values.canonical(value)).hexdigest()
+
+
+def link_of(row: events.Stored, shown: Json) -> dict[str, Json]:
+    """An event's place in the chain, with the digests of its ciphertext and of how it is shown."""
+    header = {name: getattr(row, name) for name in events.HEADER}
+    return header | {
+        "payload": hashlib.sha256(row.payload).hexdigest(),
+        "hash": row.hash.hex(),
+        "shown": digest_of(shown),
+    }
+
+
+def signed(evidence: dict[str, Json], sign: Callable[[bytes], bytes]) -> dict[str, Json]:
+    return {
+        "format": FORMAT,
+        "evidence": evidence,
+        "signature": base64.b64encode(sign(values.canonical(evidence))).decode(),
+    }
+
+
+def first_fault(file: bytes, public_key: bytes) -> tuple[str | None, Json]:
+    """What is wrong, or None; and the run that the file is about."""
+    try:
+        key = serialization.load_pem_public_key(public_key)
+    except ValueError:
+        key = None
+    if not isinstance(key, Ed25519PublicKey):
+        raise Invalid("The key must be the PEM file from GET /api/v1/audit/key.")
+    try:
+        whole = values.decode(file.removeprefix(b"\xef\xbb\xbf"))
+        if whole["format"] != FORMAT:
+            raise Invalid(
+                f"This file has format {whole['format']}; this BizBuddy reads format {FORMAT}."
+            )
+        evidence = whole["evidence"]
+        if fault := _broken_event(evidence):
+            return fault, evidence["run"]
+        key.verify(base64.b64decode(whole["signature"]), values.canonical(evidence))
+    except InvalidSignature:
+        return (
+            "The signature doesn't match: the file was changed, or this is another installation's key.",
+            None,
+        )
+    except (ValueError, LookupError, TypeError, RecursionError, msgspec.MsgspecError):
+        return "This is not a whole evidence file.", None
+    return None, evidence["run"]
+
+
+def _broken_event(evidence: Json) -> str | None:
+    run, shown = evidence["run"], evidence["events"]
+    head = events.first_link(
+        run["id"], run["agent"], run["version_digest"], run["tenant"], run["principal"]
+    )
+    for seq, link in enumerate(evidence["chain"], 1):
+        head = events.join(
+            head, [link[name] for name in events.HEADER], bytes.fromhex(link["payload"])
+        )
+        if (link["seq"], link["hash"]) != (seq, head.hex()) or [link["shown"]] != list(
+            map(digest_of, shown[seq - 1 : seq])
+        ):
+            return f"Event {run['id']}.{seq} was changed, moved or removed."
+    if (len(evidence["chain"]), len(shown), head.hex()) != (
+        run["events"],
+        run["events"],
+        run["head"],
+    ):
+        return f"Event {run['id']}.{min(len(evidence['chain']), len(shown)) + 1} is missing or was added."
+    return None

@@ -1,0 +1,65 @@
+"""The masking policy in force: the rules in the database, and the secrets of this process."""
+
+import re
+
+from django.utils.module_loading import import_string
+
+from harness import conf
+from harness.cache import Fresh
+from harness.models import Rule, connections
+from harness.net import secrets
+from harness.net.keys import keyring
+from harness.privacy import policy
+from harness.privacy.known import Known, Level
+from harness.privacy.policy import Policy, Strategy
+from harness.values import Json
+
+
+def _keyed_hash(text: str) -> str:
+    """A phone has the same hash however it is written."""
+    plain = re.sub(r"[ ().+-]", "", text)
+    return "#" + keyring().digest("rule", (plain if plain.isdigit() else text).encode()).hex()[:12]
+
+
+def strategies() -> dict[str, Strategy]:
+    built_in: dict[str, Strategy] = {
+        "redact": lambda _: "[REDACTED]",
+        "email": policy.mask_email,
+        "hash": _keyed_hash,
+        "last4": policy.last_four,
+    }
+    return built_in | {
+        name: import_string(path) for name, path in conf.current().strategies.items()
+    }
+
+
+def _load(_: None) -> Policy:
+    with connections.borrowed():
+        rows = list(Rule.objects.order_by("pk").values_list("path", "strategy"))
+    known = strategies()
+    # A plugged-in strategy that has since been removed must not uncover anything.
+    rules = tuple(
+        (policy.parse_path(path), known.get(name, known["redact"])) for path, name in rows
+    )
+    return Policy(rules, secrets.every_form(), conf.current().shadow)
+
+
+_current = Fresh(_load)
+
+
+def current() -> Policy:
+    return _current(None)
+
+
+def afresh(trace_id: str, *stored: Json) -> tuple[Json, ...]:
+    """For values that were masked when they were stored: the rules that have been added since."""
+    if not current().rules:
+        return stored
+    known = Known(trace_id, current())
+    for value in stored:
+        known.learn_from_rules(value)
+    return tuple(ruled(known, known.mask(value, level=Level.KNOWN), value) for value in stored)
+
+
+def ruled(known: Known, masked: Json, real: Json) -> Json:
+    return masked if known.policy.shadow else known.policy.apply(masked, real)

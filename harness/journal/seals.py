@@ -1,0 +1,100 @@
+"""Sign where the chains stand, so that nobody without the key can rewrite or shorten one."""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+
+from cryptography.hazmat.primitives import serialization
+from django.db import transaction
+from django.utils import timezone
+
+from harness import conf, values
+from harness.models import Action, Chore, Seal
+from harness.net.keys import keyring
+
+_IN_FLIGHT = timedelta(seconds=1)  # an action is timed a moment before it commits
+
+log = logging.getLogger(__name__)
+
+
+def public_key() -> bytes:
+    key = keyring().signing.public_key()
+    return key.public_bytes(
+        serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+    )
+
+
+def digest(statement: str) -> str:
+    return hashlib.sha256(statement.encode()).hexdigest()
+
+
+def lock() -> None:
+    """In a transaction. The write is the lock: one process counts and seals at a time."""
+    row = Chore(name="lock:rollups", due_at=timezone.now())
+    Chore.objects.bulk_create(
+        [row], update_conflicts=True, update_fields=["due_at"], unique_fields=["name"]
+    )
+
+
+def seal(heads: Sequence[tuple[str, int, bytes]] = ()) -> None:
+    """Under the lock. `heads` are runs, each with its last event's position and hash."""
+    last, now = Seal.objects.order_by("-seq").first(), timezone.now()
+    action = Action.objects.order_by("-seq").values_list("seq", "hash").first() or (0, b"")
+    number = last.seq + 1 if last else 1
+    statement = values.encode(
+        {
+            "seq": number,
+            "at": now,
+            "previous": digest(last.statement) if last else None,
+            "actions": [action[0], bytes(action[1])],
+            "runs": heads,
+        }
+    )
+    made = Seal.objects.create(
+        seq=number,
+        at=now,
+        statement=statement.decode(),
+        signature=keyring().signing.sign(statement),
+    )
+    transaction.on_commit(partial(_copy_outside, made))
+
+
+def seal_actions() -> None:
+    """When people have acted, but no run has ended to bring a seal about."""
+    newest = Action.objects.order_by("-seq").values_list("at", flat=True).first()
+    if (
+        newest
+        and not Seal.objects.filter(at__gt=newest + _IN_FLIGHT).exists()
+        and newest + _IN_FLIGHT < timezone.now()
+    ):
+        with transaction.atomic():
+            lock()
+            seal()
+
+
+def _folder() -> Path:
+    settings = conf.current()
+    return (settings.seals_dir or settings.home / "seals") / hashlib.sha256(
+        public_key()
+    ).hexdigest()[:12]
+
+
+def _copy_outside(made: Seal) -> None:
+    """Whoever can change the database could drop the newest seals, but not from here as well."""
+    try:
+        _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (_folder() / f"{made.at:%Y-%m-%d}.txt").open("a") as file:
+            file.write(f"{made.seq} {digest(made.statement)} {made.at.isoformat()}\n")
+    except OSError as error:
+        log.warning("Seal %d was not copied outside the database: %s", made.seq, error)
+
+
+def copies() -> Iterator[tuple[int, str, str]]:
+    for path in sorted(_folder().glob("*.txt")):
+        with path.open() as file:
+            for parts in map(str.split, file):
+                if len(parts) == 3 and parts[0].isdecimal():  # not a line that a crash cut short
+                    yield int(parts[0]), parts[1], parts[2]

@@ -1,0 +1,46 @@
+from collections.abc import Collection
+
+from django.db import models
+from django.db.models import F, Q
+
+from harness import conf
+from harness.models.runs import Run
+
+BEHIND = Q(sent__lt=F("wanted"))
+
+
+class Feed(models.Model):
+    """One row, for as long as there is a feed. It tells processes that lack the setting, too."""
+
+    to = models.TextField()
+    actions_sent = models.BigIntegerField(default=0)  # they commit in order, so one cursor will do
+    sent_at = models.DateTimeField(null=True)
+    error = models.TextField(blank=True)
+
+
+class Fed(models.Model):
+    """How far one run has been fed. Each column has one writer, so neither can undo the other."""
+
+    run = models.OneToOneField(
+        Run, models.DO_NOTHING, primary_key=True, db_constraint=False, related_name="+"
+    )
+    wanted = models.IntegerField()
+    sent = models.IntegerField(db_default=0)
+    error = models.TextField(db_default="")  # why this run can't be fed, when others can
+    retry_at = models.DateTimeField(null=True)
+
+    class Meta:
+        indexes = [models.Index("run", name="fed_behind", condition=BEHIND)]
+
+
+def note_moved(run_ids: Collection[str]) -> None:
+    """These runs have new events. Called under the lock on rollups, so `wanted` only grows."""
+    if conf.current().feed not in ("", "off") or Feed.objects.exists():
+        moved = Run.objects.filter(pk__in=run_ids).order_by("pk").values_list("pk", "seq")
+        Fed.objects.bulk_create(
+            [Fed(run_id=run_id, wanted=seq) for run_id, seq in moved],
+            500,
+            update_conflicts=True,
+            update_fields=["wanted"],
+            unique_fields=["run"],
+        )

@@ -1,0 +1,98 @@
+"""Find personal data in free text by its look, with checksums where they exist.
+
+Every repetition in these patterns is bounded, so the time is linear in any text.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from stdnum import iban, luhn
+from stdnum.cn import ric
+from stdnum.us import ssn
+
+
+class Found(NamedTuple):
+    start: int
+    end: int
+    kind: str
+
+
+_WORTH_A_LOOK = re.compile(r"[0-9][0-9 ().-]{5}[0-9]|@|[0-9]{2} ?[A-Z]{4} ?[0-9A-Z]")
+_DOMAIN = re.compile(r"@(?:[A-Za-z0-9-]{1,63}\.){1,8}[A-Za-z]{2,24}(?![A-Za-z0-9])")
+_LOCAL_BACKWARDS = re.compile(r"[A-Za-z0-9À-ɏ._%+'-]{0,63}[A-Za-z0-9À-ɏ_]")
+_DIGITS = re.compile(r"[0-9][0-9 ().-]{5,}")
+_NUMBERS = re.compile(
+    r"""(?<![A-Za-z0-9_#+])(?<![0-9][.,])(?<![A-Za-z0-9]-)(?:
+        (?P<PHONE>\+[1-9](?:[ ().-]{0,2}[0-9]){7,14}
+            | \([2-9][0-9]{2}\)[ ]?[0-9]{3}[ .-][0-9]{4} | [2-9][0-9]{2}([.-])[0-9]{3}\2[0-9]{4}
+            | 0[1-9][0-9]{1,2}-[2-9][0-9]{6,7})
+        | (?P<SSN>[0-9]{3}-[0-9]{2}-[0-9]{4})
+        | (?P<NATIONALID>[1-8][0-9]{5}(?:19|20)[0-9]{2}[01][0-9][0-3][0-9]{4}[0-9Xx])
+        | (?P<CARD>[2-6][0-9]{12,18} | 3[0-9]{3}([ -])[0-9]{6}\6[0-9]{4,5}
+            | [2-6][0-9]{3}([ -])[0-9]{4}\7[0-9]{4}\7[0-9]{4}(?P<tail>\7[0-9]{3})?)
+        | (?P<MOBILE>(?:(?:00)?86[ -]?)?1[3-9][0-9]([ -]?)[0-9]{4}\10[0-9]{4})
+    )(?![A-Za-z0-9_])(?![.-][0-9A-Za-z]{2})""",
+    re.VERBOSE,
+)
+_IBAN_DIGITS = re.compile(r"[0-9](?<=[A-Z]{2}[0-9])(?<![A-Za-z0-9]{4})[0-9](?: ?[A-Z0-9]){11,30}")
+# Bare digits that follow one of these are a reference, however much they look like a phone.
+_REFERENCES = r"order|invoice|tracking|item|product|sku|ticket|ref|订单|单号|编号|发票"
+_AFTER_REFERENCE = re.compile(
+    rf"(?i:{_REFERENCES})[\W_]{{0,3}}(?i:ids?|no|number|号码?)?\W{{0,4}}(?:is|是|为)?\W{{0,4}}$"
+)
+_REFERENCE_FIELD = re.compile(rf"(?i:{_REFERENCES})[\W_]?(?i:ids?|no|number|号码?)?$")
+_CHECKS: dict[str, Callable[[str], bool]] = {
+    "SSN": ssn.is_valid,
+    "NATIONALID": lambda digits: ric.calc_check_digit(digits) == digits[-1].upper(),
+    "CARD": lambda digits: bool(luhn.is_valid(digits.replace(" ", "").replace("-", ""))),
+}
+
+
+def find(text: str, field: str = "") -> list[Found]:
+    """`field` is the name that the text is stored under, if any."""
+    if len(text) < 200 and not _WORTH_A_LOOK.search(text):
+        return []
+    return [*_emails(text), *_ibans(text), *_numbers(text, field)]
+
+
+def _emails(text: str) -> Iterator[Found]:
+    for domain in _DOMAIN.finditer(text):
+        at = domain.start()
+        if local := _LOCAL_BACKWARDS.match(text[max(0, at - 64) : at][::-1]):
+            yield Found(at - local.end(), domain.end(), "EMAIL")
+
+
+def _ibans(text: str) -> Iterator[Found]:
+    for found in _IBAN_DIGITS.finditer(text):
+        start, end = found.start() - 2, found.end()
+        # The pattern may have run on into the capitals of the next word.
+        while end - start >= 15:
+            if iban.is_valid(text[start:end], check_country=False):
+                yield Found(start, end, "IBAN")
+                break
+            end = text.rfind(" ", start, end)
+
+
+def _numbers(text: str, field: str) -> Iterator[Found]:
+    for run in _DIGITS.finditer(text):
+        if run.end() - run.start() < 10:
+            continue
+        for found in _NUMBERS.finditer(text, max(0, run.start() - 2), run.end() + 3):
+            kind, start, end = found.lastgroup or "", found.start(), found.end()
+            if found[0].isdigit() and _is_reference(text, start, field):
+                continue
+            check = _CHECKS.get(kind)
+            if check and not check(found[0]):
+                if found["tail"] and check(found[0][:-4]):  # the last three are its security code
+                    yield Found(start, end, kind)
+                elif kind == "NATIONALID" and found[0].isdigit() and _CHECKS["CARD"](found[0]):
+                    yield Found(start, end, "CARD")
+            else:
+                yield Found(start, end, "PHONE" if kind == "MOBILE" else kind)
+
+
+def _is_reference(text: str, start: int, field: str) -> bool:
+    if start == 0:
+        return _REFERENCE_FIELD.search(field) is not None
+    return _AFTER_REFERENCE.search(text, max(0, start - 28), start) is not None

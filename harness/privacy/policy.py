@@ -1,0 +1,78 @@
+"""What is masked beyond the fields that config marks: an admin's rules, and the secrets."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
+
+import jsonpath_rfc9535 as jsonpath
+
+from harness import values
+from harness.values import Json
+
+Strategy: TypeAlias = Callable[[str], str]
+MAX_PATH = 300
+
+
+def mask_email(text: str) -> str:
+    name, at, domain = text.rpartition("@")
+    return f"{name[:1]}***@{domain}" if at and " " not in text else "***"
+
+
+def last_four(text: str) -> str:
+    """Of something short, four characters would be most of it."""
+    kept = "".join(filter(str.isalnum, text))
+    return f"****{kept[-4:]}" if len(kept) >= 8 else "****"
+
+
+def parse_path(path: str) -> jsonpath.JSONPathQuery:
+    """Raises ValueError with the cause."""
+    if not path.startswith("$") or len(path) > MAX_PATH:
+        raise ValueError(f"it starts with $ and has up to {MAX_PATH} characters, as in $..phone")
+    try:
+        return jsonpath.compile(path)
+    except (jsonpath.JSONPathError, RecursionError) as error:
+        raise ValueError(str(error).partition("\n")[0]) from None
+
+
+@dataclass(frozen=True)
+class Policy:
+    rules: tuple[tuple[jsonpath.JSONPathQuery, Strategy], ...] = ()
+    secrets: tuple[str, ...] = ()
+    shadow: bool = False  # note what would be masked, but leave it
+
+    def matches(self, value: Json) -> Iterator[tuple[tuple[str | int, ...], Json, Strategy]]:
+        for query, strategy in self.rules:
+            # Text is left out: the library would read it as JSON.
+            for node in query.find(value) if isinstance(value, dict | list) else ():
+                yield node.location, node.value, strategy
+
+    def apply(self, value: Json, real: Json) -> Json:
+        """`value`, with what each rule finds in `real` put in its place, as that rule masks it."""
+        changes: dict[Json, Json] = {}
+        for location, found, strategy in self.matches(real):
+            if isinstance(found, str) and found.startswith("[REDACTED_"):
+                continue  # masked already, when it was stored
+            masked = values.map_leaves(found, partial(_mask_leaf, strategy))
+            level = changes
+            for part in location:
+                level = level.setdefault(part, {})
+            level.setdefault(None, masked)
+        return _changed(value, changes) if changes else value
+
+
+def _changed(value: Json, changes: dict[Json, Json]) -> Json:
+    if None in changes:
+        return changes[None]
+    if isinstance(value, dict):
+        return {key: _changed(x, changes[key]) if key in changes else x for key, x in value.items()}
+    if isinstance(value, list):
+        return [_changed(x, changes[i]) if i in changes else x for i, x in enumerate(value)]
+    return value
+
+
+NO_POLICY = Policy()
+
+
+def _mask_leaf(mask: Callable[[str], str], leaf: Json) -> Json:
+    return leaf if leaf is None else mask(values.as_text(leaf))

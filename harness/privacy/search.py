@@ -1,0 +1,58 @@
+"""Find any of a growing set of values in text, whatever their case, as whole words."""
+
+import re
+from collections.abc import Iterator
+
+# Chinese has no spaces, so there each character is a word of its own.
+_WORD = re.compile(r"[a-z0-9]+|[^\W\x00-\x7f]")
+_JOINED = re.compile(r"[a-z0-9]{2}")
+_FEW, _LONG = 32, 80
+
+
+def folded(text: str) -> str:
+    """In lower case, and of the same length."""
+    return text.replace("İ", "i").lower()
+
+
+class Search:
+    """A few values are each looked for. Many are looked up by word, so their number doesn't matter."""
+
+    def __init__(self) -> None:
+        self._directly: list[str] = []
+        self._by_word: dict[str, set[tuple[int, int]]] = {}
+        self._indexed: set[str] = set()
+
+    def add(self, value: str) -> None:
+        first = _WORD.search(value)
+        if first is None:
+            return
+        if len(self._directly) < _FEW or len(value) > _LONG:
+            self._directly.append(value)
+        else:
+            self._by_word.setdefault(first[0], set()).add((len(value), first.start()))
+            self._indexed.add(value)
+
+    def spans(self, text: str) -> Iterator[tuple[int, int]]:
+        if not self._directly:
+            return
+        lower = folded(text)
+        for value in self._directly:
+            start = lower.find(value)
+            while start >= 0:
+                end = start + len(value)
+                if _stands_alone(lower, start, end):
+                    yield start, end
+                start = lower.find(value, end)
+        for word in _WORD.finditer(lower) if self._by_word else ():
+            for length, offset in self._by_word.get(word[0], ()):
+                start = word.start() - offset
+                if (
+                    start >= 0
+                    and lower[start : start + length] in self._indexed
+                    and _stands_alone(lower, start, start + length)
+                ):
+                    yield start, start + length
+
+
+def _stands_alone(text: str, start: int, end: int) -> bool:
+    return not ((start and _JOINED.match(text, start - 1)) or _JOINED.match(text, end - 1))
