@@ -23,6 +23,10 @@ def attempt(on_text=None, seconds=30):
     return Attempt({}, "trace", config.Egress(), time.time() + seconds, on_text=on_text)
 
 
+def tokens(made):
+    return {name: count for name, count in made.usage.items() if name.endswith("_tokens")}
+
+
 def ask(model, messages=(QUESTION,), made=None, **prompt):
     prompt = {"messages": list(messages), "schema": None, "options": {}, **prompt}
     return live.call(model, prompt, made or attempt())

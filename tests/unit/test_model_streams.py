@@ -16,6 +16,7 @@ from tests.support.providers import (
     events,
     model_at,
     streamed,
+    tokens,
     whole,
 )
 from tests.support.stub import Answer, Raw
@@ -27,7 +28,7 @@ KEY = "sk-7Hq2 open sesame-s"
 
 def watch(model, **more):
     pieces = []
-    return ask(model, made=(made := attempt(pieces.append, **more))), pieces, made.usage
+    return ask(model, made=(made := attempt(pieces.append, **more))), pieces, tokens(made)
 
 
 @each_protocol
@@ -51,7 +52,7 @@ def test_a_stream_gives_the_same_message_and_shows_only_its_text(
     stub.on("/", streamed(events(protocol, body)), body)
     model = model_at(stub.url, protocol, api_key="{{secret.KEY}}")
     message, pieces, usage = watch(model)
-    assert (message, usage) == (ask(model, made=(made := attempt())), made.usage)
+    assert (message, usage) == (ask(model, made=(made := attempt())), tokens(made))
     assert "".join(pieces) == message["text"] == shown
     assert [sent.json.get("stream") for sent in stub.received] == [True, None]
 

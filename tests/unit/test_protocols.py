@@ -11,7 +11,7 @@ from harness.errors import Failure
 from harness.gateway import anthropic, embeddings, live, openai_responses
 from harness.gateway.reduced import parameters, reduced
 from harness.net.reply import Reply
-from tests.support.providers import PROTOCOLS, QUESTION, ask, attempt, model_at, whole
+from tests.support.providers import PROTOCOLS, QUESTION, ask, attempt, model_at, tokens, whole
 from tests.support.stub import Answer
 
 each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -50,7 +50,7 @@ def test_text_calls_and_usage_are_read_without_thinking_or_commentary(stub, prot
     [call] = message["tool_calls"]
     assert (message["text"], call["id"], call["name"]) == ("Paying", "c1", "pay")
     assert json.loads(call["arguments"]) == {"n": 1}
-    assert made.usage == {"input_tokens": 10, "output_tokens": 5}
+    assert tokens(made) == {"input_tokens": 10, "output_tokens": 5}
 
 
 @each_protocol
@@ -296,7 +296,7 @@ def test_embeddings_come_in_the_order_of_their_texts(stub):
     stub.on("/embeddings", {"data": data, "usage": {"prompt_tokens": 3}})
     answer = live.call(model_at(stub.url), {"texts": ["a", "b"]}, made := attempt())
     assert answer == {"vectors": [[Decimal("0.5"), 0], [0, 1]]}
-    assert made.usage == {"input_tokens": 3, "output_tokens": 0}
+    assert tokens(made) == {"input_tokens": 3, "output_tokens": 0}
     assert stub.received[0].json["input"] == ["a", "b"]
 
 
