@@ -1,0 +1,53 @@
+"""Delete an archive whose time is up, with its runs and all that hangs on them."""
+
+from django.db import transaction
+from django.db.models import ForeignObjectRel
+
+from harness.archive import stores
+from harness.audit import subjects
+from harness.audit.archiving import end_of
+from harness.audit.leases import Lease
+from harness.journal import actions
+from harness.memory import long_term
+from harness.models import Archive, Block, Memory, Run
+
+_STANDING = (Archive.State.CHECKED, Archive.State.KEPT)
+
+
+def is_held(file: Archive) -> bool:
+    return subjects.under_hold(Run.objects.filter(block__archive=file)).exists()
+
+
+def expire(file: Archive, lease: Lease) -> None:
+    """The record comes first and the file goes last, so at every point the trail verifies."""
+    store = stores.current()
+    with transaction.atomic():
+        if is_held(file):
+            return
+        standing = Archive.objects.filter(pk=file.pk, state__in=_STANDING)
+        if standing.update(state=Archive.State.EXPIRING):
+            until = end_of(file.day).isoformat()
+            actions.record("archive_expired", "system:retention", target=file.name, until=until)
+    for block_id in list(file.blocks.order_by("pk").values_list("pk", flat=True)):
+        lease.go_on()
+        if not _delete_runs(block_id):
+            return
+    store.remove(file.name)
+    Archive.objects.filter(pk=file.pk).delete()
+
+
+@transaction.atomic
+def _delete_runs(block_id: int) -> bool:
+    runs = Run.objects.filter(block=block_id)
+    run_ids = list(runs.select_for_update().order_by("pk").values_list("pk", flat=True))
+    if subjects.under_hold(runs).exists():  # one was placed just now
+        return False
+    long_term.remove(Memory.objects.filter(run__in=run_ids))
+    # Found by asking the model, so that a table added later can't be forgotten here.
+    for relation in Run._meta.get_fields(include_hidden=True):
+        if isinstance(relation, ForeignObjectRel):
+            rows = relation.field.model._base_manager
+            rows.filter(**{f"{relation.field.name}__in": run_ids}).delete()
+    runs.delete()
+    Block.objects.filter(pk=block_id).delete()
+    return True

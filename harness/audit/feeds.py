@@ -1,0 +1,169 @@
+"""Feed masked events and people's actions to the outside: at least once, in order for each run.
+
+Nothing is queued but positions. Events are read from the journal when they are sent, and a
+position moves only after the sink has them, so an outage of any length loses nothing.
+"""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.db import transaction
+from django.db.models import Count, F, Q, QuerySet, Sum
+from django.utils import timezone
+
+from harness import conf, values
+from harness.audit import leases, search, sinks, trail
+from harness.audit.leases import Lease
+from harness.errors import BizBuddyError, Unavailable
+from harness.journal import reader
+from harness.models import Action, Fed, Feed, connections
+from harness.models.feeds import BEHIND
+from harness.values import Json
+
+LEASE = 40  # seconds; longer than a sink may take to answer
+RUNS_AT_ONCE, EVENTS_AT_ONCE, ACTIONS_AT_ONCE = 200, 1000, 500
+SET_ASIDE_FOR = timedelta(minutes=5)
+_ONLY = 1
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Status:
+    to: str
+    runs: int  # that have events waiting
+    events: int
+    actions: int
+    sent_at: datetime | None
+    error: str  # of the last try; blank if it went well
+    stuck: list[tuple[str, str]]  # some runs that can't be fed, and why
+
+
+def deliver() -> None:
+    """Send everything that is waiting."""
+    if not (to := conf.current().feed):
+        return
+    if to == "off":
+        _switch_off()
+        return
+    feed, _ = Feed.objects.get_or_create(pk=_ONLY, defaults={"to": to})
+    if not (feed.error or feed.to != to or _due().exists() or _actions_after(feed).exists()):
+        return
+    with leases.held("feed", LEASE) as lease:
+        if lease:
+            _drain(to, lease)
+
+
+def _drain(to: str, lease: Lease) -> None:
+    row = Feed.objects.filter(pk=_ONLY)
+    row.exclude(to=to).update(to=to)
+    try:
+        # Both each time round, so that a flood of one kind doesn't hold up the other.
+        while _send_runs(lease) | _send_actions(lease):
+            row.update(sent_at=timezone.now(), error="")
+        row.exclude(error="").update(error="")
+    except Unavailable as error:
+        if row.filter(error="").exists():
+            log.warning("The feed waits: %s", error)
+        row.update(error=str(error))
+
+
+def _switch_off() -> None:
+    if Feed.objects.exists() or Fed.objects.filter(BEHIND).exists():
+        Feed.objects.all().delete()
+        Fed.objects.filter(BEHIND).delete()
+
+
+def _due() -> QuerySet[Fed]:
+    return Fed.objects.filter(BEHIND, Q(retry_at=None) | Q(retry_at__lte=timezone.now()))
+
+
+def _actions_after(feed: Feed) -> QuerySet[Action]:
+    return Action.objects.filter(seq__gt=feed.actions_sent)
+
+
+def _send_runs(lease: Lease) -> bool:
+    batch, events = [], 0
+    for fed in _due().select_related("run").order_by("pk")[:RUNS_AT_ONCE]:
+        if events < EVENTS_AT_ONCE:
+            batch.append(fed)
+            events += fed.run.seq
+    if not batch:
+        return False
+    messages = [(fed.run.id, line) for fed, lines in _read(batch, lease) for line in lines]
+    _send(messages, lease)
+    with transaction.atomic():
+        # In id order, as `note_moved` takes them, or the two would deadlock.
+        list(Fed.objects.select_for_update().filter(pk__in=[x.pk for x in batch]).order_by("pk"))
+        for sent, error in {(fed.sent, fed.error) for fed in batch}:
+            alike = [fed.pk for fed in batch if (fed.sent, fed.error) == (sent, error)]
+            retry_at = timezone.now() + SET_ASIDE_FOR if error else None
+            Fed.objects.filter(pk__in=alike, sent__lte=sent).update(
+                sent=sent, error=error, retry_at=retry_at
+            )
+    return True
+
+
+def _read(batch: list[Fed], lease: Lease) -> Iterator[tuple[Fed, list[bytes]]]:
+    """Moves each position, in memory. A run that can't be read is set aside, to spare the rest."""
+    hot = reader.stored([fed.run_id for fed in batch if not fed.run.block_id])
+    for fed in batch:
+        lease.go_on()
+        try:
+            found = trail.of(fed.run, hot[fed.run_id]) if fed.run_id in hot else trail.read(fed.run)
+            new = found.entries[fed.sent : fed.wanted]
+            lines = [_line({"type": "event", **trail.as_json(found, entry)}) for entry in new]
+        except connections.OUTAGE:
+            raise
+        except Exception as error:  # the text of an unexpected one may quote the run's data
+            known = isinstance(error, BizBuddyError)
+            fed.error = str(error) if known else f"Unexpected {type(error).__name__}."
+        else:
+            fed.sent += len(lines)
+            broken = f"Its chain breaks at event {len(found.entries) + 1}."
+            fed.error = broken if fed.sent < fed.wanted else ""
+            yield fed, lines
+
+
+def _send_actions(lease: Lease) -> bool:
+    feed = Feed.objects.filter(pk=_ONLY).first()
+    batch = list(_actions_after(feed).order_by("seq")[:ACTIONS_AT_ONCE]) if feed else []
+    if batch:
+        _send(
+            [("actions", _line({"type": "action", **search._action_json(a)})) for a in batch], lease
+        )
+        Feed.objects.filter(actions_sent__lt=batch[-1].seq).update(actions_sent=batch[-1].seq)
+    return bool(batch)
+
+
+def _line(record: dict[str, Json]) -> bytes:
+    """One record that is too large for the sink must not block it for ever."""
+    line = values.encode(record)
+    if len(line) > sinks.current().most_bytes:
+        return values.encode(record | {"payload": None, "omitted_bytes": len(line)})
+    return line
+
+
+def _send(messages: list[tuple[str, bytes]], lease: Lease) -> None:
+    lease.go_on()
+    connections.give_back()
+    if messages:
+        sinks.current().send(messages)
+
+
+def status() -> Status | None:
+    """None if there is no feed."""
+    if (feed := Feed.objects.filter(pk=_ONLY).first()) is None:
+        return None
+    behind = Fed.objects.filter(BEHIND)
+    waiting = behind.aggregate(runs=Count("pk"), events=Sum(F("wanted") - F("sent"), default=0))
+    return Status(
+        feed.to,
+        **waiting,
+        actions=_actions_after(feed).count(),
+        sent_at=feed.sent_at,
+        error=feed.error,
+        stuck=list(behind.exclude(error="").order_by("pk").values_list("pk", "error")[:20]),
+    )

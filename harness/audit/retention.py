@@ -1,0 +1,107 @@
+"""Events stay hot for some days, then live in a file a day, and in the end expire."""
+
+import logging
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from functools import partial
+
+from django.db.models import Count, Max, Min, Sum
+from django.utils import timezone
+
+from harness import conf
+from harness.audit import archiving, expiry, leases
+from harness.audit.leases import Lease
+from harness.errors import Unavailable
+from harness.models import Archive, Chore, Event, ids
+
+LEASE = 300  # seconds; longer than the slowest single call to a store
+_NOTE = "note:retention"
+_DAY = timedelta(days=1)
+_UNFINISHED = (Archive.State.WRITING, Archive.State.ABANDONED)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Status:
+    place: str  # blank if there is none, in which case events stay in the database
+    hot_days: int
+    archive_days: int
+    files: int
+    size: int
+    oldest: date | None
+    newest: date | None
+    overdue: int  # files past their time, which a legal hold or the error keeps
+    error: str
+
+
+def keep(now: datetime | None = None) -> None:
+    """Do whatever is due, beginning with what a worker that died has left half done."""
+    if not conf.current().archive:
+        return
+    with leases.held("retention", LEASE) as lease:
+        if lease:
+            errors = []
+            for task in _due(now or timezone.now(), lease):
+                try:
+                    task()
+                except Unavailable as error:  # one bad file must not hold up the others
+                    log.error("%s", error)
+                    errors.append(str(error))
+            noted = {"due_at": timezone.now(), "notes": {"error": errors[0] if errors else ""}}
+            Chore.objects.update_or_create(name=_NOTE, defaults=noted)
+
+
+def _due(now: datetime, lease: Lease) -> Iterator[Callable[[], None]]:
+    for file in Archive.objects.filter(state__in=_UNFINISHED):
+        yield partial(archiving.abandon, file)
+    for file in Archive.objects.filter(state=Archive.State.CHECKED):
+        yield partial(_resume, file, lease)
+    yield partial(_archive_up_to, _last_day_older_than(conf.current().hot_days, now), lease)
+    expired = Archive.objects.filter(day__lte=_last_expired_day(now))
+    for file in expired.exclude(state__in=_UNFINISHED).order_by("day"):
+        yield partial(expiry.expire, file, lease)
+
+
+def _resume(file: Archive, lease: Lease) -> None:
+    archiving.check(file, lease)  # again: it may have been a long time
+    archiving.move(file, lease)
+
+
+def _archive_up_to(last: date, lease: Lease) -> None:
+    """A file is never added to. A run that missed its own day's goes into the next one written."""
+    oldest_hot = Event.objects.order_by("run_id").values_list("run", flat=True).first()
+    if oldest_hot is None:
+        return
+    day = ids.moment(uuid.UUID(oldest_hot).int >> 80).date()
+    if newest := Archive.objects.aggregate(day=Max("day"))["day"]:
+        day = max(day, newest + _DAY)
+    while day <= last:
+        archiving.archive(day, lease)
+        day += _DAY
+
+
+def _last_day_older_than(days: int, now: datetime) -> date:
+    return now.astimezone(UTC).date() - _DAY * (days + 1)
+
+
+def _last_expired_day(now: datetime) -> date:
+    return _last_day_older_than(conf.current().hot_days + conf.current().archive_days, now)
+
+
+def status() -> Status:
+    settings, files = conf.current(), Archive.objects.exclude(state__in=_UNFINISHED)
+    figures = files.aggregate(
+        files=Count("pk"), size=Sum("size", default=0), oldest=Min("day"), newest=Max("day")
+    )
+    notes = Chore.objects.filter(name=_NOTE).values_list("notes", flat=True).first() or {}
+    return Status(
+        settings.archive,
+        settings.hot_days,
+        settings.archive_days,
+        **figures,
+        overdue=files.filter(day__lt=_last_expired_day(timezone.now())).count(),
+        error=notes.get("error", ""),
+    )

@@ -1,0 +1,74 @@
+"""Where a feed goes: Kafka, or a JSON Lines file."""
+
+import fcntl
+import mmap
+import os
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Protocol
+
+from harness import conf, threads, values
+from harness.errors import Unavailable
+from harness.net import kafka
+from harness.net.key_files import sync_folder
+
+
+class Sink(Protocol):
+    @property
+    def most_bytes(self) -> float:
+        """The largest message that it takes."""
+
+    def send(self, messages: Sequence[tuple[str, bytes]]) -> None:
+        """Those with the same key stay in order. Raises Unavailable unless all are durable."""
+
+
+class LinesFile:
+    most_bytes = float("inf")
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def send(self, messages: Sequence[tuple[str, bytes]]) -> None:
+        lines = b"".join(value + b"\n" for _, value in messages)
+        if error := threads.aside(lambda: self._append(lines)):
+            raise Unavailable(f"Can't write to {self._path}: {error}.")
+
+    def _append(self, lines: bytes) -> str | None:
+        """Opened anew each time, so that the file can be rotated by renaming it."""
+        try:
+            with os.fdopen(os.open(self._path, _FLAGS, 0o600), "ab") as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                if os.fstat(file.fileno()).st_size:
+                    _drop_torn_line(file.fileno())
+                else:
+                    sync_folder(self._path.parent)
+                file.write(lines)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            return str(error.strerror)
+        return None
+
+
+_FLAGS = os.O_RDWR | os.O_APPEND | os.O_CREAT
+
+
+def _drop_torn_line(file: int) -> None:
+    """A crash or a full disk left it. Its batch never counted as sent, so it comes again."""
+    if os.pread(file, 1, os.fstat(file).st_size - 1) != b"\n":
+        with mmap.mmap(file, 0, access=mmap.ACCESS_READ) as content:
+            whole = content.rfind(b"\n") + 1
+        os.ftruncate(file, whole)
+
+
+def current() -> Sink:
+    return _sink(conf.current().feed, values.encode(conf.current().kafka_options))
+
+
+@cache
+def _sink(to: str, options: bytes) -> Sink:
+    if not to.startswith("kafka://"):
+        return LinesFile(Path(to))
+    servers, _, topic = to.removeprefix("kafka://").partition("/")
+    return kafka.Producer(servers, topic, values.decode(options))
