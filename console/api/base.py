@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import UTC, date, datetime, time, timedelta
+from functools import wraps
 from http import HTTPStatus
 from typing import Annotated, Any, Generic, Self, TypeVar
 
@@ -15,7 +16,8 @@ from ninja.parser import Parser
 from ninja.security import HttpBearer
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 
-from harness import errors, values
+from console import callers
+from harness import conf, errors, values
 from harness.access import principals
 from harness.access.principals import Principal
 from harness.dsl.problems import suggest
@@ -31,6 +33,7 @@ STATUSES: dict[type[Exception], int] = {
     errors.Denied: 403,
     errors.NotFound: 404,
     errors.Conflict: 409,
+    errors.Erased: 409,
     errors.Overloaded: 429,
     errors.Unavailable: 503,
 }
@@ -172,6 +175,10 @@ class Token(HttpBearer):
         return self.authenticate(request, token.strip()) if scheme.lower() == "bearer" else None
 
     def authenticate(self, request: HttpRequest, token: str) -> Principal | None:
+        if "." in token and (oidc := conf.current().oidc) and oidc.audience:
+            from harness.access import bearer
+
+            return bearer.holder(token, oidc)
         return principals.with_token(token)
 
 
@@ -191,6 +198,23 @@ api = NinjaAPI(
 )
 
 
+def _on_the_record(call: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+    @wraps(call)
+    def recorded(request: HttpRequest, **arguments: Any) -> HttpResponse:
+        response = call(request, **arguments)
+        who: Principal | None = getattr(request, "auth", None)
+        if response.status_code == 403:
+            callers.denied(request, who, values.parse(response.content)["detail"])
+        elif who and who.lent_by and response.status_code < 300:
+            callers.used_lent_token(request, who)
+        return response
+
+    return recorded
+
+
+api.add_decorator(_on_the_record, mode="view")
+
+
 def _handles(*kinds: type[Exception]) -> Callable[[Callable[[Any], HttpResponse]], None]:
     def register(describe: Callable[[Any], HttpResponse]) -> None:
         for kind in kinds:
@@ -206,7 +230,11 @@ def _refused(error: errors.Refusal) -> HttpResponse:
 
 @_handles(AuthenticationError)
 def _unknown(_: Exception) -> HttpResponse:
-    return problem(401, "Send a token from `bizbuddy token add` as Authorization: Bearer TOKEN.")
+    return problem(
+        401,
+        "Send a token from `bizbuddy token add` as Authorization: Bearer TOKEN. "
+        "One that was sent is unknown, expired or revoked, or its account has no access.",
+    )
 
 
 @_handles(ValidationError)

@@ -4,18 +4,33 @@ from django.urls import path, re_path
 from console.api import (
     agents,
     approvals,
+    audit,
     changes,
     controls,
     costs,
     invoke,
     memories,
+    people,
     runs,
     tools,
     workers,
 )
 from console.api.base import api, problem
 
-for module in (invoke, runs, approvals, agents, controls, changes, tools, workers, costs, memories):
+for module in (
+    invoke,
+    audit,
+    runs,
+    approvals,
+    agents,
+    controls,
+    changes,
+    tools,
+    workers,
+    costs,
+    memories,
+    people,
+):
     api.add_router("", module.router)
 
 

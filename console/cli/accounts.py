@@ -98,19 +98,102 @@ def add_user(
     click.echo(f"Added {name}: {', '.join(account.roles)}.{kind}")
 
 
+@user.command("list")
+def list_users() -> None:
+    """Print each account: name, kind, status, tenant and roles, parted by tabs."""
+    boot()
+    from harness.models import Account
+
+    for each in Account.objects.select_related("user").order_by("user__username"):
+        status = "active" if each.user.is_active else "deactivated"
+        click.echo("\t".join([each.name, each.kind, status, each.tenant, ",".join(each.roles)]))
+
+
+@user.command("set")
+@click.argument("name")
+@click.option(
+    "--role", "roles", multiple=True, help="Replaces its roles. Repeat it, or use commas."
+)
+@click.option("--email")
+@click.option("--active/--inactive", default=None, help="Deactivating revokes its tokens.")
+def set_user(name: str, roles: tuple[str, ...], email: str | None, active: bool | None) -> None:
+    """Change an account. This is also the way back in when no admin can sign in."""
+    if not roles and email is None and active is None:
+        raise Invalid("Give --role, --email, --active or --inactive.")
+    boot()
+    from harness.access import accounts
+
+    account = accounts.named(name)
+    every_role = [role for given in roles for role in given.split(",")] or None
+    accounts.change(account, by=actor(), roles=every_role, email=email, active=active)
+    status = "" if account.user.is_active else " It is deactivated."
+    click.echo(f"{name}: {', '.join(account.roles)}.{status}")
+
+
+@user.command("password")
+@click.argument("name")
+@click.option("--password-stdin", is_flag=True, help="Read the password from standard input.")
+def set_password(name: str, password_stdin: bool) -> None:
+    """Set an account's password, and sign it out everywhere."""
+    boot()
+    from harness.access import accounts
+
+    account = accounts.named(name)
+    if password_stdin:
+        password = sys.stdin.readline().rstrip("\r\n")
+    else:
+        password = click.prompt("Password", hide_input=True, confirmation_prompt=True)
+    accounts.set_password(account, password, by=actor())
+    click.echo(f"The password of {name} is set.")
+
+
 @click.group()
 def token() -> None:
     """Manage API tokens."""
 
 
 @token.command("add")
-@click.argument("name")
-def add_token(name: str) -> None:
+@click.argument("account", metavar="NAME")
+@click.option("--name", default="", metavar="TEXT", help="What will use the token.")
+@click.option("--days", type=int, help="How long it lasts: 90 days, unless you say.")
+def add_token(account: str, name: str, days: int | None) -> None:
     """Print a new API token for the account. It can't be shown again."""
     boot()
     from harness.access import accounts
 
-    click.echo(accounts.add_token(name, by=actor()))
+    days = accounts.TOKEN_DAYS if days is None else days
+    row, secret = accounts.issue_token(accounts.named(account), by=actor(), name=name, days=days)
+    click.echo(secret)
+    click.echo(f"Token {row.pk} expires on {row.expires_at:%Y-%m-%d}.", err=True)
+
+
+@token.command("list")
+@click.argument("account", metavar="[NAME]", required=False)
+def list_tokens(account: str | None) -> None:
+    """Print each token: id, account, start, status, expiry, last use and name, parted by tabs."""
+    boot()
+    from harness.access import accounts
+    from harness.models import Token
+
+    found = accounts.named(account).tokens if account else Token.objects
+    for each in found.select_related("account__user").order_by("pk"):
+        used = f"{each.last_used_at:%Y-%m-%dT%H:%MZ}" if each.last_used_at else "never"
+        about = [each.pk, each.account.name, each.hint, each.status, each.expires_at.date()]
+        click.echo("\t".join(map(str, [*about, used, each.name])))
+
+
+@token.command("revoke")
+@click.argument("token_id", metavar="ID", type=int)
+def revoke_token(token_id: int) -> None:
+    """Revoke a token, by its id in `bizbuddy token list`."""
+    boot()
+    from harness.access import accounts
+    from harness.models import Token
+
+    if (found := Token.objects.filter(pk=token_id).first()) is None:
+        raise Invalid(f"There is no token {token_id}. See `bizbuddy token list`.")
+    accounts.revoke_token(found, by=actor())
+    click.echo(f"Token {token_id} of {found.account.name} is revoked.")
 
 
 COMMANDS = (migrate, backup, restored, user, token)

@@ -12,6 +12,7 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST, require_safe
 from django_htmx.http import HttpResponseClientRefresh
 
+from console import callers
 from console.api.base import STATUSES
 from console.pages import errors, zones
 from harness.access import principals
@@ -46,6 +47,8 @@ def _signed_in(view: View) -> View:
             request.principal, request.problem = principal, None
             with timezone.override(zones.of(request)):
                 response = _answer(view, request, arguments)
+            if response.status_code == 403:
+                callers.denied(request, principal, request.problem or "")
         except OUTAGE:
             response = errors.database_away(request)
         add_never_cache_headers(response)
@@ -58,7 +61,9 @@ def _answer(view: View, request: Request, arguments: dict[str, Any]) -> HttpResp
     try:
         return view(request, **arguments)
     except Refusal as refusal:
-        return errors.refused(request, refusal)
+        response = errors.refused(request, refusal)
+        request.problem = refusal  # for the trail; set after the page, which says it once
+        return response
 
 
 def page(view: View) -> View:

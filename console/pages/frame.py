@@ -1,10 +1,12 @@
 """What surrounds every page: the menu with its counts, and the banners."""
 
+from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
 from django.http import HttpRequest
 from django.urls import reverse
+from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from harness import conf
@@ -12,7 +14,7 @@ from harness.access.principals import May, Principal
 from harness.audit import listing
 from harness.engine.sweeper import any_worker_alive
 from harness.guards import circuits as guards
-from harness.models import Change
+from harness.models import Action, Change
 from harness.versions import routing
 
 MOST_COUNTED = 99
@@ -29,6 +31,7 @@ def context(request: HttpRequest) -> dict[str, Any]:
         "viewer": viewer,
         "may": {
             "read": viewer.may(May.READ),
+            "audit": viewer.may(May.AUDIT),
             "operate": viewer.may(May.OPERATE),
             "control": viewer.may(May.OPERATE) and not viewer.tenant,
         },
@@ -38,9 +41,16 @@ def context(request: HttpRequest) -> dict[str, Any]:
         "cut_off": sorted(
             {c.name for c in guards.open_now(None).values() if c.target.startswith("tool:")}
         ),
+        "alerts": viewer.may(May.AUDIT) and _recent_alerts(viewer),
+        "shadow": conf.current().shadow,
         "solo": conf.current().solo,
         "demo": settings.DEMO,
     }
+
+
+def _recent_alerts(viewer: Principal) -> int:
+    alerts = Action.objects.filter(kind="security_alert", at__gte=timezone.now() - timedelta(days=1))
+    return (alerts.filter(tenant=viewer.tenant) if viewer.tenant else alerts)[: MOST_COUNTED + 1].count()
 
 
 def _menu(viewer: Principal, path: str) -> list[dict[str, Any]]:
@@ -71,5 +81,7 @@ def _menu(viewer: Principal, path: str) -> list[dict[str, Any]]:
         item("tools", _("Tools")),
         item("costs", _("Costs")),
         item("memories", _("Memories")),
+        *([item("audit", _("Audit"))] if viewer.may(May.AUDIT) else []),
         *([] if viewer.tenant else [item("workers", _("Workers"))]),
+        *([item("people", _("People"))] if viewer.may(May.ADMINISTER) else []),
     ]

@@ -1,20 +1,147 @@
-"""Signing in, and the viewer's own language and time zone."""
+"""Signing in and out, and the viewer's own password, language and time zone."""
+
+import json
+from typing import Any
 
 from django.conf import settings
-from django.contrib import messages
-from django.contrib.auth.views import LoginView
-from django.http import HttpResponse
+from django.contrib import auth, messages
+from django.contrib.auth.forms import AuthenticationForm
+from django.contrib.auth.views import LoginView, LogoutView
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.utils import translation
+from django.utils.crypto import constant_time_compare
+from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext as _
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_GET
 
-from console.pages import zones
+from console import callers
+from console.api.base import STATUSES
+from console.pages import errors, zones
 from console.pages.base import Request, action, page
-from harness.errors import Invalid
+from harness import conf
+from harness.access import accounts, federation, principals, visits
+from harness.errors import Denied, Invalid, Refusal, Unavailable
 
 A_YEAR = 365 * 86400
+ERRAND, ERRAND_SECONDS = "bizbuddy_sso", 600
 
-sign_in = LoginView.as_view(template_name="login.html")
+
+def _sso() -> conf.Oidc | None:
+    oidc = conf.current().oidc
+    return oidc if oidc and oidc.client_id else None
+
+
+def _wrong_password(request: HttpRequest, name: str) -> None:
+    locked_out = getattr(request, "axes_locked_out", False)
+    visits.failed(name, "password", callers.address(request), locked_out=locked_out)
+
+
+class SignIn(LoginView):
+    template_name = "login.html"
+
+    def get_context_data(self, **context: Any) -> dict[str, Any]:
+        return super().get_context_data(sso=bool(_sso()), **context)
+
+    def form_valid(self, form: AuthenticationForm) -> HttpResponse:
+        visits.signed_in(form.get_user().get_username(), "password", callers.address(self.request))
+        return super().form_valid(form)
+
+    def form_invalid(self, form: AuthenticationForm) -> HttpResponse:
+        _wrong_password(self.request, form.cleaned_data.get("username", ""))
+        return super().form_invalid(form)
+
+
+class SignOut(LogoutView):
+    def post(self, request: Any, *arguments: Any, **options: Any) -> HttpResponse:
+        visits.signed_out(request.user.get_username(), callers.address(request))
+        return super().post(request, *arguments, **options)
+
+
+sign_in, sign_out = SignIn.as_view(), SignOut.as_view()
+
+
+def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
+    # Under nobody's name: if another site sent it, the person who is signed in did nothing.
+    callers.denied(request, None, "The form's CSRF check failed.")
+    return errors.stale_form(request, reason)
+
+
+@require_GET
+@never_cache
+def to_provider(request: HttpRequest) -> HttpResponse:
+    """A link, because the content security policy lets no form lead to another site."""
+    if not (configured := _sso()):
+        return redirect("login")
+    from harness.access import oidc
+
+    back, wanted = reverse("from_provider"), request.GET.get("next", "")
+    public = conf.current().public_url
+    try:
+        url, errand = oidc.begin(
+            configured, public + back if public else request.build_absolute_uri(back)
+        )
+    except Unavailable as refusal:
+        return _turned_away(request, refusal)
+    is_ours = len(wanted) < 1000 and url_has_allowed_host_and_scheme(wanted, None)
+    response = redirect(url)
+    # In a cookie, so that a visitor who is nobody yet makes no row.
+    response.set_signed_cookie(
+        ERRAND,
+        json.dumps([wanted if is_ours and wanted.startswith("/") else "/", *errand]),
+        max_age=ERRAND_SECONDS,
+        path=back,
+        secure=settings.SESSION_COOKIE_SECURE,
+        httponly=True,
+        samesite="Lax",
+    )
+    return response
+
+
+@require_GET
+@never_cache
+def from_provider(request: HttpRequest) -> HttpResponse:
+    if not (configured := _sso()):
+        return redirect("login")
+    name, address = "", callers.address(request)
+    try:
+        wanted, vouched = _answer_of_provider(request, configured)
+        account = federation.bring_up_to_date(vouched)
+        name = account.name if account else ""
+        if account is None or not principals.of(account):
+            raise Denied(vouched.refusal or _("Your account is deactivated. Ask an admin."))
+    except (Denied, Unavailable) as refusal:
+        visits.failed(name, "sso", address, reason=str(refusal))
+        response = _turned_away(request, refusal)
+    else:
+        visits.signed_in(name, "sso", address)
+        auth.login(request, account.user, "django.contrib.auth.backends.ModelBackend")
+        response = redirect(wanted)
+    response.delete_cookie(ERRAND, reverse("from_provider"))
+    return response
+
+
+def _answer_of_provider(
+    request: HttpRequest, configured: conf.Oidc
+) -> tuple[str, federation.Vouched]:
+    from harness.access import oidc
+
+    wanted, *kept = json.loads(
+        request.get_signed_cookie(ERRAND, "", max_age=ERRAND_SECONDS) or '[""]'
+    )
+    errand = oidc.Errand(*kept) if kept else None
+    if "error" in request.GET or not request.GET.get("code"):
+        raise Denied(_("The identity provider didn't sign you in."))
+    if not errand or not constant_time_compare(errand.state, request.GET.get("state", "")):
+        raise Denied(_("This sign-in is too old, or began in another browser. Try again."))
+    return wanted, oidc.finish(configured, errand, request.GET["code"])
+
+
+def _turned_away(request: HttpRequest, refusal: Refusal) -> HttpResponse:
+    context = {"sso": True, "refusal": refusal}
+    return render(request, "login.html", context, status=STATUSES[type(refusal)])
 
 
 @page
@@ -23,8 +150,9 @@ def preferences(request: Request) -> HttpResponse:
         "languages": settings.LANGUAGES,
         "zones": sorted(name for name in zones.names() if "/" in name or name == "UTC"),
         "chosen_zone": request.COOKIES.get(zones.CHOSEN, ""),
+        "account": accounts.named(request.principal.name),
     }
-    return render(request, "preferences.html", context)
+    return render(request, "people/own.html", context)
 
 
 @action(back_to=preferences)
@@ -40,3 +168,17 @@ def save_preferences(request: Request) -> HttpResponse:
     with translation.override(language):
         messages.success(request, _("Saved."))
     return response
+
+
+@action(back_to=preferences)
+def change_password(request: Request) -> HttpResponse:
+    """After this, the admin who set the first one no longer knows it."""
+    name = request.principal.name
+    if not auth.authenticate(request, username=name, password=request.POST.get("current", "")):
+        _wrong_password(request, name)
+        raise Invalid(_("That is not your present password."), "current")
+    account = accounts.named(name)
+    accounts.set_password(account, request.POST.get("password", ""), by=name)
+    auth.update_session_auth_hash(request, account.user)
+    messages.success(request, _("The password is set."))
+    return redirect("preferences")

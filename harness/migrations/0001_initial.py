@@ -30,7 +30,7 @@ class Migration(migrations.Migration):
                 ("tenant", models.CharField(blank=True, max_length=100)),
                 ("roles", models.JSONField(default=list)),
                 ("password_set_by", models.CharField(blank=True, max_length=150)),
-                ("identity", models.CharField(max_length=64, null=True, unique=True)),
+                ("identity", models.CharField(blank=True, max_length=64, null=True, unique=True)),
                 ("claims_at", models.BigIntegerField(default=0)),
             ],
         ),

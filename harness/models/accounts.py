@@ -14,7 +14,7 @@ class Account(models.Model):
     password_set_by = models.CharField(max_length=150, blank=True)
     # Of an account from single sign-on: a digest of its issuer and subject, and the time at which
     # the claims that its roles come from were issued.
-    identity = models.CharField(max_length=64, null=True, unique=True)
+    identity = models.CharField(max_length=64, null=True, blank=True, unique=True)
     claims_at = models.BigIntegerField(default=0)
 
     @property

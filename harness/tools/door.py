@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from harness import values
 from harness.access import principals
+from harness.access.principals import May
 from harness.calls import attempts, questions
 from harness.calls.context import Attempt, Context, Pending
 from harness.calls.questions import Matter
@@ -19,7 +20,7 @@ from harness.models.runs import Mode, Reason
 from harness.net.keys import subject_digest
 from harness.privacy.known import at_path, marked
 from harness.values import Json, Mark
-from harness.versions import routing
+from harness.versions import grants, routing
 
 HELD_LOOKS_AGAIN_MS = 30_000
 RESTORED = {
@@ -128,13 +129,23 @@ def _check_permission(context: Context, tool: plan.Tool) -> None:
 
 
 def check_permission(context: Context, needed: frozenset[str], name: str) -> None:
-    """At each attempt, so that a role taken away during a pause is honoured."""
+    """At each attempt, so that whatever was taken away during a pause is honoured."""
     run = context.identity
-    if needed and run.mode == Mode.LIVE:
-        principal = principals.named(run.principal)
-        roles = principal.roles if principal else frozenset()
+    # A failed run may still undo its writes and tell someone, with tools that need no permission.
+    if run.mode != Mode.LIVE or (context.state.halt and not needed):
+        return
+    caller = principals.named(run.principal)
+    if caller is None or not caller.may(May.INVOKE) or caller.tenant not in ("", run.tenant):
+        raise Failure(
+            ErrorType.PERMISSION_DENIED,
+            f"{run.principal} is deactivated or may no longer invoke agents, so {name} wasn't called",
+        )
+    if needed:
         narrowed = context.state.accepted.get("permissions")
-        if missing := missing_permissions(context.plan, needed, roles, narrowed):
+        missing = missing_permissions(context.plan, needed, caller.roles, narrowed) or sorted(
+            permission for permission in needed if grants.withdrawn(run, permission, caller.roles)
+        )
+        if missing:
             raise Failure(
                 ErrorType.PERMISSION_DENIED,
                 f"{run.principal} lacks {', '.join(missing)}, which {name} needs",

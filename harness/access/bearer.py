@@ -1,0 +1,55 @@
+"""The identity provider's access tokens, as a way into the API."""
+
+import time
+from dataclasses import replace
+from functools import lru_cache
+
+from joserfc.jwt import JWTClaimsRegistry
+
+from harness.access import federation, principals, provider
+from harness.access.federation import Vouched
+from harness.access.principals import Principal
+from harness.cache import Fresh
+from harness.conf import Oidc
+from harness.models import connections
+
+
+def holder(token: str, oidc: Oidc) -> Principal | None:
+    try:
+        vouched, expires = _verified(token, oidc, provider.at(oidc.issuer).published())
+    except provider.BAD_TOKEN:
+        return None
+    return _principal(vouched) if time.time() <= expires + provider.LEEWAY else None
+
+
+@lru_cache(maxsize=4096)
+def _verified(token: str, oidc: Oidc, _keys: provider.Published) -> tuple[Vouched, float]:
+    """The keys are an argument so that a withdrawn one takes its tokens with it."""
+    claims = provider.at(oidc.issuer).signed(token).claims
+    JWTClaimsRegistry(
+        leeway=provider.LEEWAY,
+        iss={"essential": True, "value": oidc.issuer},
+        aud={"essential": True, "value": oidc.audience},
+        sub={"essential": True},
+        exp={"essential": True},
+        iat={"essential": True},
+    ).validate(claims)
+    if "nonce" in claims and oidc.audience == oidc.client_id:
+        raise ValueError("an ID token proves a sign-in, and grants nothing")
+    return federation.read(claims, oidc), claims["exp"]
+
+
+def _load(vouched: Vouched) -> Principal | None:
+    with connections.borrowed():
+        account = federation.find(vouched)
+        # A token that says nothing of groups is no news of them. Nor is one from the same second,
+        # or two that differ would take turns to rewrite the account.
+        if vouched.has_groups and (account is None or vouched.issued_at > account.claims_at):
+            account = federation.bring_up_to_date(vouched)
+    found = principals.of(account)
+    if found is None or found.tenant != vouched.tenant or found.roles.isdisjoint(vouched.roles):
+        return None
+    return replace(found, roles=found.roles & vouched.roles)
+
+
+_principal = Fresh(_load)

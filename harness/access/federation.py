@@ -1,0 +1,147 @@
+"""Accounts that an identity provider vouches for. Only issuer and subject ever identify one."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from django.contrib.auth import get_user_model
+from django.core.exceptions import ValidationError
+from django.core.validators import validate_email
+from django.db import IntegrityError, transaction
+from django.utils.translation import gettext as _
+
+from harness import cache, values
+from harness.access.accounts import WORD
+from harness.conf import Oidc
+from harness.journal import actions
+from harness.models import Account
+
+PROVIDER = "sso:provider"  # who the trail names; no account can, because of the colon
+
+
+@dataclass(frozen=True)
+class Vouched:
+    """What one set of verified claims says. With a `refusal`, it gives no roles."""
+
+    identity: str
+    name: str
+    email: str | None  # None if the claims don't say
+    roles: frozenset[str]
+    tenant: str
+    issued_at: int
+    has_groups: bool
+    refusal: str
+
+
+def claim(claims: Mapping[str, Any], name: str) -> Any:
+    """By its whole name, which may be a URL, or else as a path such as realm_access.roles."""
+    if name in claims:
+        return claims[name]
+    found: Any = claims
+    for part in name.split("."):
+        found = found.get(part) if isinstance(found, Mapping) else None
+    return found
+
+
+def read(claims: Mapping[str, Any], oidc: Oidc) -> Vouched:
+    given = claim(claims, oidc.groups_claim)
+    groups = {x for x in (given if isinstance(given, list) else [given]) if isinstance(x, str)}
+    roles = frozenset(role for group in groups for role in oidc.roles.get(group, ()))
+    refusal = "" if roles else _("None of your groups has a role in BizBuddy. Ask an admin.")
+    tenant = ""
+    # No tenant means every tenant, so it takes a group to say so, never a missing claim.
+    if oidc.tenant_claim and not (oidc.all_tenants_group and oidc.all_tenants_group in groups):
+        named = claim(claims, oidc.tenant_claim)
+        if type(named) in (str, int) and WORD.fullmatch(str(named)):
+            tenant = str(named)
+        else:
+            refusal = refusal or _("The identity provider didn't name your tenant. Ask an admin.")
+    names = (claim(claims, oidc.name_claim), claims.get("email"), claims["sub"])
+    name = get_user_model().normalize_username(next(x for x in names if x and isinstance(x, str)))
+    return Vouched(
+        identity=hashlib.sha256(ascii([claims["iss"], claims["sub"]]).encode()).hexdigest(),
+        name=re.sub(r"^\.|[^\w.@+-]", "-", name)[:130],
+        email=_email(claims),
+        roles=frozenset() if refusal else roles,
+        tenant=tenant,
+        issued_at=int(claims["iat"]),
+        has_groups=given is not None,
+        refusal=refusal,
+    )
+
+
+def _email(claims: Mapping[str, Any]) -> str | None:
+    email = claims.get("email")
+    if not isinstance(email, str):
+        return None
+    try:
+        validate_email(email)
+    except ValidationError:
+        return ""
+    return "" if claims.get("email_verified") in (False, "false") or len(email) > 254 else email
+
+
+def find(vouched: Vouched) -> Account | None:
+    return Account.objects.select_related("user").filter(identity=vouched.identity).first()
+
+
+def bring_up_to_date(vouched: Vouched) -> Account | None:
+    """The account, made now if it is new and has a role. A deactivated one stays deactivated."""
+    if not find(vouched) and vouched.roles:
+        _create(vouched)
+    with transaction.atomic():
+        users = get_user_model().objects.select_for_update(of=["self"])
+        if users.filter(bizbuddy__identity=vouched.identity).first() is None:
+            return None
+        account = find(vouched)
+        assert account
+        if vouched.issued_at >= account.claims_at:  # or an older token would bring old roles back
+            _refresh(account, vouched)
+    return account
+
+
+def _create(vouched: Vouched) -> None:
+    users = get_user_model()
+    for name in (vouched.name, *(f"{vouched.name}+{vouched.identity[:n]}" for n in (6, 18))):
+        if users.objects.filter(username__iexact=name).exists():
+            continue
+        user = users(username=name, email=vouched.email or "")
+        user.set_unusable_password()
+        roles, tenant = sorted(vouched.roles), vouched.tenant
+        try:
+            with transaction.atomic():
+                user.save()
+                Account.objects.create(
+                    user=user, identity=vouched.identity, roles=roles, tenant=tenant
+                )
+                actions.record("account_added", PROVIDER, target=name, tenant=tenant, roles=roles)
+        except IntegrityError:
+            if not find(vouched):  # not this same person in another request, but the name
+                continue
+        cache.forget_all()
+        return
+
+
+def _refresh(account: Account, vouched: Vouched) -> None:
+    user = account.user
+    before = {"roles": account.roles, "tenant": account.tenant, "email": user.email}
+    account.roles, account.claims_at = sorted(vouched.roles), vouched.issued_at
+    if vouched.roles:
+        account.tenant = vouched.tenant
+    if vouched.email is not None:
+        user.email = vouched.email
+    after = {"roles": account.roles, "tenant": account.tenant, "email": user.email}
+    changed: dict[str, values.Json] = {
+        key: {"from": x, "to": after[key]} for key, x in before.items() if x != after[key]
+    }
+    account.save(update_fields=["roles", "tenant", "claims_at"])
+    if changed:
+        user.save(update_fields=["email"])
+        # A move names two tenants, so it is in the trail of neither.
+        moved = changed.pop("tenant", None)
+        detail = changed | ({"moved": moved} if moved else {})
+        tenant = "" if moved else account.tenant
+        actions.record("account_changed", PROVIDER, target=account.name, tenant=tenant, **detail)
+        transaction.on_commit(cache.forget_all)

@@ -1,0 +1,146 @@
+"""What an admin may do to accounts and tokens. A tenant's admin stays inside that tenant."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from django.contrib.auth import get_user_model
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.utils.translation import gettext as _
+
+from harness.access import accounts, principals
+from harness.access.principals import ROLES, May, Principal
+from harness.errors import Conflict, Denied, Invalid, NotFound
+from harness.models import Account, Token
+
+
+def visible_to(admin: Principal, search: str = "", tenant: str = "") -> QuerySet[Account]:
+    admin.require(May.ADMINISTER)
+    found = Account.objects.select_related("user")
+    for only in filter(None, (admin.tenant, tenant)):
+        found = found.filter(tenant=only)
+    return found.filter(Q(user__username__icontains=search) | Q(user__email__icontains=search))
+
+
+def account(admin: Principal, name: str) -> Account:
+    found = visible_to(admin).filter(user__username=name).first()
+    if found is None:
+        raise NotFound(_("There is no such account."))
+    return found
+
+
+def tokens(admin: Principal, name: str = "") -> QuerySet[Token]:
+    owners = [account(admin, name)] if name else visible_to(admin)
+    return Token.objects.filter(account__in=owners).select_related("account__user")
+
+
+def add(
+    admin: Principal,
+    name: str,
+    roles: Sequence[str],
+    *,
+    tenant: str = "",
+    email: str = "",
+    password: str | None = None,
+) -> Account:
+    admin.require(May.ADMINISTER)
+    if admin.tenant and tenant not in ("", admin.tenant):
+        raise Denied(_("You can add accounts only to your own tenant."))
+    _check_some(roles)
+    _check_can_hand_out(admin, roles)
+    return accounts.add(
+        name, roles, by=admin.name, tenant=admin.tenant or tenant, email=email, password=password
+    )
+
+
+def change(
+    admin: Principal,
+    name: str,
+    *,
+    roles: Sequence[str] | None = None,
+    email: str | None = None,
+    active: bool | None = None,
+) -> Account:
+    with _keeping_an_admin(admin, name) as found:
+        if roles is not None:
+            _check_some(roles)
+            gained = set(roles) - set(found.roles)
+            if gained and admin.tenant and name == admin.name:
+                raise Denied(_("Another admin must give you a new role."))
+            _check_can_hand_out(admin, gained)
+        if email not in (None, found.user.email):
+            # The email is what stops an author from releasing their own change.
+            if name == admin.name and found.user.email:
+                raise Denied(_("Another admin must change your email."))
+            _check_can_hand_out(admin, found.roles)
+        if active and not found.user.is_active:
+            _check_can_hand_out(admin, found.roles if roles is None else roles)
+        accounts.change(found, by=admin.name, roles=roles, email=email, active=active)
+    return found
+
+
+def set_password(admin: Principal, name: str, password: str) -> Account:
+    found = account(admin, name)
+    _check_can_hand_out(admin, found.roles)
+    accounts.set_password(found, password, by=admin.name)
+    return found
+
+
+def issue_token(admin: Principal, owner: str, name: str, days: int) -> tuple[Token, str]:
+    found = account(admin, owner)
+    _check_can_hand_out(admin, found.roles)
+    if not name.strip():
+        raise Invalid(_("Name the token after what will use it."), "name")
+    # A token made with a lent one is no less lent.
+    lent = owner != admin.name or bool(admin.lent_by)
+    return accounts.issue_token(found, by=admin.name, name=name, days=days, lent=lent)
+
+
+def revoke_token(admin: Principal, token_id: int) -> Token:
+    token = tokens(admin).filter(pk=token_id).first()
+    if token is None:
+        raise NotFound(_("There is no such token."))
+    with _keeping_an_admin(admin, token.account.name):
+        accounts.revoke_token(token, by=admin.name)
+    return token
+
+
+def _check_some(roles: Sequence[str]) -> None:
+    if not roles:
+        raise Invalid(_("An account needs at least one role."), "roles")
+
+
+def _check_can_hand_out(admin: Principal, roles: Iterable[str]) -> None:
+    """A business group carries permissions in other systems, which no tenant confines.
+
+    Whoever sets an account's password or issues its token gets hold of its roles too.
+    """
+    if admin.tenant and (beyond := sorted(set(roles) - set(ROLES) - admin.roles)):
+        raise Denied(
+            _("A tenant's admin can hand out only groups that they are in, and you are not in: %s.")
+            % ", ".join(beyond)
+        )
+
+
+@contextmanager
+def _keeping_an_admin(admin: Principal, name: str) -> Iterator[Account]:
+    """Undoes a change that leaves nobody to do what this admin does."""
+    target = account(admin, name)
+    peers = Account.objects.filter(tenant=admin.tenant, roles__icontains='"admin"')
+    with transaction.atomic():
+        # Locked, in one order, or two admins could each remove the other.
+        users = get_user_model().objects.filter(Q(pk=target.pk) | Q(pk__in=peers.values("pk")))
+        list(users.order_by("pk").select_for_update())
+        before = _way_in(peers)
+        yield account(admin, name)
+        if _way_in(peers) < before:
+            raise Conflict(_("That would lock out the last admin. Add another admin first."))
+
+
+def _way_in(candidates: QuerySet[Account]) -> int:
+    """2 if an admin can sign in; 1 if there is only a token, which will expire; 0 if neither."""
+    active = candidates.filter(user__is_active=True).select_related("user")
+    admins = [each for each in active if "admin" in each.roles]
+    if any(each.kind != "service" for each in admins):
+        return 2
+    return int(principals.live_tokens().filter(account__in=admins).exists())

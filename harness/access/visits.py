@@ -1,0 +1,60 @@
+"""Comings and goings, for the trail."""
+
+from harness.access import refusals
+from harness.access.principals import Principal
+from harness.journal import actions
+from harness.models import Account
+
+
+def _account(name: str) -> Account | None:
+    if not name.isprintable():
+        return None
+    return Account.objects.select_related("user").filter(user__username=name).first()
+
+
+def signed_in(name: str, method: str, address: str) -> None:
+    """Whoever set the password may still know it, so the trail names them too."""
+    account = _account(name)
+    setter = account.password_set_by if account else ""
+    detail = {"method": method, "address": address}
+    detail |= {"password_set_by": setter} if setter not in ("", name) else {}
+    tenant = account.tenant if account else ""
+    actions.record("signed_in", name, target=name, tenant=tenant, change=None, **detail)
+
+
+def signed_out(name: str, address: str) -> None:
+    if account := _account(name):
+        actions.record("signed_out", name, target=name, tenant=account.tenant, address=address)
+
+
+def failed(
+    name: str, method: str, address: str, *, reason: str = "", locked_out: bool = False
+) -> None:
+    """A name that no account has is left out: it may be a password, typed in the wrong box."""
+    account = _account(name)
+    refusals.record(
+        "locked_out" if locked_out else "sign_in_failed",
+        name if account else refusals.NOBODY,
+        target=name if account else address,
+        tenant=account.tenant if account else "",
+        reason=reason,
+        method=method,
+        address=address,
+    )
+
+
+def denied(who: Principal | None, request: str, reason: str, address: str) -> None:
+    actor, tenant = (who.name, who.tenant) if who else (refusals.NOBODY, "")
+    refusals.record("denied", actor, target=request, tenant=tenant, reason=reason, address=address)
+
+
+def acted_with_lent_token(who: Principal, request: str, address: str) -> None:
+    """So that an admin can't quietly act as someone else, with a token issued for the purpose."""
+    actions.record(
+        "lent_token_used",
+        who.name,
+        target=request[:200],
+        tenant=who.tenant,
+        issued_by=who.lent_by,
+        address=address,
+    )
