@@ -63,7 +63,8 @@ def of(account: Account | None, lent_by: str = "") -> Principal | None:
     if account is None or not account.user.is_active or (account.identity and not account.roles):
         return None
     roles = frozenset(account.roles)
-    return Principal(account.name, roles, account.tenant, account.user.email, lent_by)
+    email = getattr(account.user, account.user.get_email_field_name(), "")  # a host's may have none
+    return Principal(account.name, roles, account.tenant, email or "", lent_by)
 
 
 def _named(name: str) -> Principal | None:
