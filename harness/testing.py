@@ -1,0 +1,243 @@
+"""Test agents offline: a scripted model, fake tools, and the pytest fixture `offline`."""
+
+import copy
+import hashlib
+import re
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from harness import values
+from harness.dsl import plan
+from harness.embedded import sources, startup
+from harness.embedded.plain import plain
+from harness.errors import ErrorType, Failure, SetupError
+from harness.values import Json
+
+if TYPE_CHECKING:
+    from harness.calls.context import Attempt, Effects
+
+__all__ = ["FakeTool", "Offline", "ScriptedModel", "call", "error", "offline"]
+
+DIMENSIONS = 64
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: str
+
+
+def call(tool: str | sources.Part, text: str | None = None, /, **arguments: object) -> Call:
+    """A reply that asks for a tool. `text` stands for arguments that are not valid JSON."""
+    return Call(_name(tool), values.encode(plain(arguments)).decode() if text is None else text)
+
+
+def error(type: str = "SERVER_ERROR", *, maybe_done: bool = False) -> Failure:
+    """A reply that fails. `maybe_done` leaves a write in doubt."""
+    return Failure(ErrorType(type), f"a scripted {type}", maybe_done=maybe_done)
+
+
+def _name(part: str | sources.Part) -> str:
+    return part if isinstance(part, str) else part.name
+
+
+class Unscripted(AssertionError):
+    """The agent did something that its test has not provided for."""
+
+
+class ScriptedModel:
+    """Gives its replies in order, once each.
+
+    A reply is text, a `call` or a list of them, an `error`, any other value to be sent as JSON,
+    or a function that makes one of those from the prompt.
+    """
+
+    def __init__(self, *replies: object) -> None:
+        self.replies = deque(replies)
+        self.prompts: list[Json] = []  # each has `messages`, and in a loop `tools`
+        self.embedded: list[str] = []
+        self._lock = threading.Lock()
+
+    def __call__(self, model: plan.Model, prompt: Json, attempt: "Attempt") -> Json:
+        if "texts" in prompt:
+            self.embedded += prompt["texts"]
+            return {"vectors": [_vector(text) for text in prompt["texts"]]}
+        with self._lock:
+            self.prompts.append(prompt := copy.deepcopy(prompt))
+            turn = len(self.prompts)
+            if not self.replies:
+                raise Unscripted(f"The script of '{model.name}' has no reply for prompt {turn}.")
+            reply = self.replies.popleft()
+        reply = reply(prompt) if callable(reply) else reply
+        if isinstance(reply, Exception):
+            raise reply
+        calls = reply if isinstance(reply, list | tuple) else [reply]
+        if calls and all(isinstance(each, Call) for each in calls):
+            wanted = [{"id": f"call_{turn}_{i}", **vars(each)} for i, each in enumerate(calls, 1)]
+            return {"role": "assistant", "text": "", "tool_calls": wanted}
+        text = reply if isinstance(reply, str) else values.encode(plain(reply)).decode()
+        if attempt.on_text:
+            attempt.on_text(text)
+        return {"role": "assistant", "text": text}
+
+
+def _vector(text: str) -> Json:
+    """Texts that share words lie close together, as they would for a real model."""
+    counts = [0] * DIMENSIONS
+    for word in re.findall(r"\w+", text.lower()) or [""]:
+        counts[hashlib.sha256(word.encode()).digest()[0] % DIMENSIONS] += 1
+    return counts
+
+
+class FakeTool:
+    """Gives its replies in order, and then the last one again.
+
+    A reply is an output, an exception, or a function that makes an output from the input.
+    """
+
+    def __init__(self, *replies: object) -> None:
+        self._replies = replies or (None,)
+        self.calls: list[Json] = []  # each attempt's input
+        self.keys: list[str | None] = []  # and its idempotency key
+        self._lock = threading.Lock()
+
+    def __call__(self, tool: plan.Tool, given: Json, attempt: "Attempt") -> Json:
+        with self._lock:
+            reply = self._replies[min(len(self.calls), len(self._replies) - 1)]
+            self.calls.append(copy.deepcopy(given))
+            self.keys.append(attempt.key)
+        reply = reply(copy.deepcopy(given)) if callable(reply) else reply
+        if isinstance(reply, Exception):
+            raise reply
+        return plain(reply)
+
+
+class Offline:
+    """While it is entered, no run that Python starts reaches a model or an HTTP tool."""
+
+    def __init__(self) -> None:
+        self._models: dict[str | None, ScriptedModel] = {}
+        self._tools: dict[str, FakeTool] = {}
+        self._faults: deque[AssertionError] = deque()
+
+    def script(self, *replies: object, model: str | sources.Part | None = None) -> ScriptedModel:
+        """Script the named model, or else every one that has no script of its own."""
+        scripted = self._models[None if model is None else _name(model)] = ScriptedModel(*replies)
+        return scripted
+
+    def fake(self, tool: str | sources.Part, *replies: object) -> FakeTool:
+        """Its schemas and approval still apply. A `@tool` function with no fake really runs."""
+        fake = self._tools[_name(tool)] = FakeTool(*replies)
+        return fake
+
+    def __enter__(self) -> Self:
+        startup.prepare()
+        from harness.embedded import runtime
+
+        runtime.stop()
+        runtime.stand_ins = runtime.StandIns(self._swap, self._check)
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        from harness.embedded import runtime
+
+        runtime.stop(patience=5)
+        runtime.stand_ins = None
+        if kind is None:
+            self._check()
+
+    def _check(self) -> None:
+        """A fallback or a model could carry on past a refusal, so the test is told directly."""
+        if self._faults:
+            first = self._faults[0]
+            self._faults.clear()
+            raise first
+
+    @contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except AssertionError as fault:
+            self._faults.append(fault)
+            raise Failure(ErrorType.INTERNAL, str(fault)) from None
+
+    def _swap(self, real: "Effects") -> "Effects":
+        def tool(tool: plan.Tool, given: Json, attempt: "Attempt") -> Json:
+            with self._noting_faults():
+                if fake := self._tools.get(tool.name):
+                    return fake(tool, given, attempt)
+                if tool.kind != "python":
+                    raise Unscripted(
+                        f"The tool '{tool.name}' would make a live call. "
+                        f'Fake it: offline.fake("{tool.name}", OUTPUT).'
+                    )
+                return real.tool(tool, given, attempt)
+
+        def model(model: plan.Model, prompt: Json, attempt: "Attempt") -> Json:
+            with self._noting_faults():
+                if scripted := self._models.get(model.name) or self._models.get(None):
+                    return scripted(model, prompt, attempt)
+                raise Unscripted(
+                    f"The model '{model.name}' would get a live call. "
+                    "Script it: offline.script(REPLY, ...)."
+                )
+
+        return replace(real, tool=tool, model=model)
+
+
+_throwaway: Path | None = None
+
+
+def _forget_runs() -> None:
+    """Circuits, sessions and memories would otherwise pass from one test to the next."""
+    from django.apps import apps
+    from django.db import connection, transaction
+
+    from harness import cache
+    from harness.engine import children
+    from harness.models import Key
+    from harness.versions import plans
+
+    if startup.is_script:  # a host's test database is emptied by pytest-django
+        with transaction.atomic(), connection.cursor() as cursor:
+            for model in apps.get_app_config("harness").get_models():
+                if model is not Key:
+                    cursor.execute(f"DELETE FROM {model._meta.db_table}")  # noqa: S608
+    cache.forget_all()
+    for cached in (plans.compiled, plans.label, children.version_id):
+        cached.cache_clear()
+
+
+def _use_throwaway(request: Any, home: Path) -> None:
+    global _throwaway
+    if not startup.has_settings():
+        startup.prepare(_throwaway := home)
+    elif startup.is_script and _throwaway is None:
+        raise SetupError("An agent has run outside `offline`, so the real home is open already.")
+    elif not startup.is_script:
+        if not request.config.pluginmanager.has_plugin("django"):
+            raise SetupError("In a Django project, `offline` needs pytest-django's test database.")
+        request.getfixturevalue("transactional_db")
+        settings = request.getfixturevalue("settings")
+        kept = {"master_key": "", "master_key_file": None, "config_url": "", "mail": False}
+        settings.BIZBUDDY = {**getattr(settings, "BIZBUDDY", {}), **kept, "home": home}
+        startup.prepare()
+
+
+with suppress(ImportError):  # the fakes work without pytest
+    import pytest
+
+    @pytest.fixture
+    def offline(
+        request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
+    ) -> Iterator[Offline]:
+        """An `Offline`, in a throwaway home that holds no earlier test's runs."""
+        _use_throwaway(request, tmp_path_factory.getbasetemp() / "bizbuddy")
+        startup.apart(_forget_runs)()
+        with Offline() as world:
+            yield world
