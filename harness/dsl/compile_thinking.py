@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 
 from harness.dsl import config, plan, schemas, types
 from harness.dsl.catalog import look_up
+from harness.dsl.expressions import Scope
 from harness.dsl.problems import Place
 from harness.dsl.templates import Template
 from harness.dsl.types import NUMBER, STRING, Type
+from harness.errors import ErrorType, Failure
 from harness.values import Json
 
 if TYPE_CHECKING:
@@ -104,7 +106,22 @@ def _offer(compiler: "StepCompiler", entry: config.LoopTool, at: Place) -> plan.
     )
     for path, message in types.mismatches(fixed.type, only_fixed):
         Place(at.document, (*at.path, "with", *path)).error(f"input of {name}: {message}")
-    return plan.Offer(name, target, fixed, _without(target.input.json, entry.with_))
+    return plan.Offer(
+        name, target, _never_null(fixed, entry.with_), _without(target.input.json, entry.with_)
+    )
+
+
+def _never_null(fixed: Template, source: dict[str, Json]) -> Template:
+    """A run without a subject must not ask for the orders of no customer in particular."""
+
+    def render(scope: Scope) -> Json:
+        given = fixed.render(scope)
+        for key, value in given.items():
+            if value is None and source[key] is not None:
+                raise Failure(ErrorType.PERMISSION_DENIED, f"`with` has no value for '{key}'")
+        return given
+
+    return replace(fixed, render=render)
 
 
 def _without(schema: dict[str, Json], fixed: dict[str, Json]) -> dict[str, Json]:

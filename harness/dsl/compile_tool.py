@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from harness import values
-from harness.dsl import config, plan, schemas, sections, types
+from harness.dsl import compile_kinds, config, config_kinds, plan, schemas, sections, types
 from harness.dsl.problems import Document, Place
 from harness.dsl.templates import Piece, Template, Templates
 from harness.dsl.types import DATE, STRING, Type
@@ -44,9 +44,9 @@ def compile_tool(document: Document) -> plan.Tool | None:
     output = schemas.compile_schema(
         "any" if tool.output_schema is None else tool.output_schema, at / "output_schema"
     )
-    kinds = [kind for kind in config.TOOL_KINDS if getattr(tool, kind)]
+    kinds = [kind for kind in config_kinds.TOOL_KINDS if getattr(tool, kind)]
     if len(kinds) != 1:
-        at.key_error(f"a tool needs exactly one of: {', '.join(config.TOOL_KINDS)}")
+        at.key_error(f"a tool needs exactly one of: {', '.join(config_kinds.TOOL_KINDS)}")
         return None
     http = tool.http
     _check_governance(tool, at)
@@ -79,6 +79,7 @@ def compile_tool(document: Document) -> plan.Tool | None:
         if http
         else _digest(document.value["tool"].get(kinds[0])),
         kind=kinds[0],
+        connection=compile_kinds.connection(tool, kinds[0], Templates(_CONNECTION), at),
     )
 
 
@@ -142,8 +143,8 @@ def optional(templates: Templates, source: Json, at: Place) -> Template | None:
     return None if source is None else templates.value(source, at)
 
 
-def _request(http: config.Http, templates: Templates, at: Place) -> plan.HttpRequest:
-    bodies = {"json": http.json_, "form": http.form, "body": http.body}
+def _request(http: config_kinds.Http, templates: Templates, at: Place) -> plan.HttpRequest:
+    bodies = {"json": http.json_, "form": http.form, "xml": http.xml, "body": http.body}
     used = [key for key, body in bodies.items() if body is not None]
     if len(used) > 1:
         (at / used[1]).key_error(f"a request has one body, but '{used[0]}' is set too")
@@ -157,6 +158,7 @@ def _request(http: config.Http, templates: Templates, at: Place) -> plan.HttpReq
         query=templates.value(http.query, at / "query"),
         json=optional(templates, http.json_, at / "json"),
         form=optional(templates, http.form, at / "form"),
+        xml=optional(templates, http.xml, at / "xml"),
         body=None if http.body is None else tuple(templates.pieces(http.body, at / "body")),
     )
 

@@ -4,46 +4,21 @@ from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
-    ValidationInfo,
-    WithJsonSchema,
-    field_validator,
 )
 
-from harness.dsl import durations
-
-NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_-]{0,63}$"
-Name = Annotated[str, Field(pattern=NAME_PATTERN)]
-Duration = Annotated[
-    float,
-    BeforeValidator(durations.seconds),
-    WithJsonSchema({"type": "string", "pattern": durations.PATTERN}),
-]
-Group = Annotated[str, Field(pattern=r"^\w[\w.:-]{0,63}$")]
-Condition = Annotated[Any, WithJsonSchema({"type": ["string", "boolean"]})]
-SchemaSource = Annotated[Any, Field(description="Shorthand, or JSON Schema Draft-07.")]
-Amount = Annotated[Decimal, Field(ge=0, le=10**12, decimal_places=12, strict=False)]
-Note = Annotated[str, Field(strict=False, coerce_numbers_to_str=True)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid",
-        strict=True,
-        frozen=True,
-        defer_build=True,
-    )
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _not_left_empty(cls, value: Any, info: ValidationInfo) -> Any:
-        """An `approval:` whose lines are commented out must not quietly stop asking."""
-        if value is None and info.field_name not in ("output", "input"):
-            raise ValueError("this key has no value; give it one or remove it")
-        return value
+from harness.dsl.config_base import (
+    Amount,
+    Condition,
+    Duration,
+    Group,
+    Name,
+    Note,
+    SchemaSource,
+    Section,
+)
+from harness.dsl.config_kinds import Confluence, Http, Mcp, Python, Sql, VectorSearch
 
 
 class Price(Section):
@@ -116,33 +91,6 @@ class Approval(Section):
     recheck: Recheck | None = None
 
 
-class Pool(Section):
-    size: int = Field(default=100, ge=1, le=10_000, description="Calls at once, in each process.")
-    wait: Duration = Field(
-        default=10, description="How long a call may wait for a free connection."
-    )
-
-
-class Http(Section):
-    method: Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"] = "GET"
-    url: str
-    headers: dict[str, Any] = {}
-    query: dict[str, Any] = {}
-    json_: Any = Field(default=None, alias="json")
-    form: dict[str, Any] | None = None
-    body: str | None = None
-    not_found: list[int] = Field(default=[], description="Statuses that give a null output.")
-    connect_timeout: Duration = 5
-    pool: Pool = Field(default_factory=Pool)
-
-
-class Python(Section):
-    function: Name = Field(description="A function that is marked with @tool.")
-
-
-TOOL_KINDS = ("http", "python")
-
-
 class Tool(Section):
     name: Name
     description: str = ""
@@ -169,6 +117,10 @@ class Tool(Section):
     cost: Amount | None = Field(default=None, description="What one call costs, for the ledger.")
     http: Http | None = None
     python: Python | None = None
+    sql: Sql | None = None
+    mcp: Mcp | None = None
+    vector_search: VectorSearch | None = None
+    confluence: Confluence | None = None
 
 
 class Retry(Section):

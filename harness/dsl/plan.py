@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from harness.dsl import config
+from harness.dsl import config, config_kinds
 from harness.dsl.config import Egress
 from harness.dsl.expressions import Scope
 from harness.dsl.problems import Place
@@ -37,12 +37,13 @@ class Question:
 
 @dataclass(frozen=True, slots=True)
 class HttpRequest:
-    config: config.Http
+    config: config_kinds.Http
     url: tuple[str | Piece, ...]
     headers: Template
     query: Template
     json: Template | None
     form: Template | None
+    xml: Template | None
     body: tuple[str | Piece, ...] | None
 
 
@@ -62,6 +63,7 @@ class Tool:
     request: HttpRequest | None
     endpoint: str  # a digest of where and how it connects
     kind: str
+    connection: Template  # the kind's settings that may name a variable or a secret
 
 
 @dataclass(frozen=True, slots=True)

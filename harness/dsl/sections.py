@@ -10,7 +10,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from harness.dsl.config import Section
+from harness.dsl.config_base import Section
 from harness.dsl.problems import Path, Place, suggest
 from harness.values import Json
 

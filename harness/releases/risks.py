@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from django.utils.translation import gettext as _
 
-from harness.dsl import config
+from harness.dsl import config, config_kinds
 from harness.dsl.plan import Plan, Step, Tool
 from harness.models import Change
 from harness.versions import plans
@@ -79,7 +79,7 @@ def _tool(old: Tool, new: Tool) -> Iterator[Risk]:
     if b.http and (not a.http or (a.http.url, a.http.method) != (b.http.url, b.http.method)):
         where = f"{b.http.method} {b.http.url}"
         yield Risk(True, _("`%(name)s` now goes to `%(where)s`.") % {"name": name, "where": where})
-    elif any(getattr(a, kind) != getattr(b, kind) for kind in config.TOOL_KINDS):
+    elif any(getattr(a, kind) != getattr(b, kind) for kind in config_kinds.TOOL_KINDS):
         yield Risk(new.writes, _("The request of `%s` has changed.") % name)
     if dropped := old.permissions - new.permissions:
         yield Risk(
