@@ -24,7 +24,7 @@ class CostFilter(Period):
 
 class TenantLimits(limits.Limits):
     tenant: str = Field(
-        pattern=r"^(\*|[\w.:-]{0,64})$",
+        pattern=limits.TENANT_PATTERN,
         description="* for each tenant that has none; empty for accounts without one.",
     )
     reason: Words = ""

@@ -115,7 +115,7 @@ def set_limits(request: Request) -> HttpResponse:
         ) from None
     limits.set_limits(
         request.principal,
-        request.POST.get("tenant", "").strip()[:64],
+        request.POST.get("tenant", "").strip(),
         wanted,
         request.POST.get("reason", ""),
     )

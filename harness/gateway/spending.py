@@ -44,8 +44,15 @@ def within_run_budget(context: Context, wanted: Quote) -> Quote:
     )
     if not fits and context.state.reserved:
         # Calls in flight have reserved far more than they will use.
-        raise Pending(Reason.BACKOFF.value, context.now + 50)
+        raise wait_for_room(context)
     return wanted.within(tokens, cost, "the run's budget")
+
+
+def wait_for_room(context: Context) -> Pending:
+    """Look again less and less often: a sub-agent may keep its share for days."""
+    state = context.state
+    waited = context.now - max(state.calls[address].first_at for address in state.reserved)
+    return Pending(Reason.BACKOFF.value, context.now + min(max(50, waited // 10), 10_000))
 
 
 def has_budget(limit: Limit | None) -> bool:

@@ -124,7 +124,8 @@ def reserve(tenant: str, limit: Limit, quote: Quote, deadline: float) -> Reserva
                     None if is_cost else left, ledger.money(left) if is_cost else None, whose
                 )
             wait = max((_take(meter, limit, quote.spend) for meter in locked), default=0)
-            if time.time() + wait >= deadline:
+            # The call needs time too, or the wait would become a timeout that the model is blamed for.
+            if wait and time.time() + 2 * wait >= deadline:
                 raise Failure(
                     ErrorType.RATE_LIMITED,
                     "the tenant's rate limit on models is used up",

@@ -24,11 +24,9 @@ def digest(run: Identity, accepted: dict[str, Json]) -> bytes:
 
 
 def _conversation(context: Context, step: plan.Step) -> str:
-    return (
-        keyring()
-        .digest("conversation", (context.identity.session_value or b"") + step.id.encode())
-        .hex()
-    )
+    session = context.identity.session_value
+    assert session
+    return keyring().digest("conversation", bytes(session) + step.id.encode()).hex()
 
 
 def history(context: Context, step: plan.Step) -> list[Message]:

@@ -1,13 +1,16 @@
 """Setting and reading the tenants' budgets and rate limits."""
 
+import re
 from decimal import Decimal
 from typing import Annotated
 
 from django.db import transaction
+from django.utils.translation import gettext as _
 from pydantic import BaseModel, ConfigDict, Field
 
 from harness import cache
 from harness.access.principals import May, Principal
+from harness.errors import Invalid
 from harness.guards import budgets
 from harness.journal import actions
 from harness.models import Limit, Meter
@@ -16,6 +19,7 @@ from harness.releases import controls
 from harness.stats import ledger
 from harness.values import Json
 
+TENANT_PATTERN = r"^(\*|[\w.:-]{0,64})$"
 Count = Annotated[int | None, Field(ge=1, le=10**15)]
 Money = Annotated[Decimal | None, Field(ge=0, le=9_000_000, decimal_places=12)]
 
@@ -35,6 +39,8 @@ class Limits(BaseModel):
 
 def set_limits(admin: Principal, tenant: str, limits: Limits, reason: str = "") -> None:
     admin.require_for_everyone(May.ADMINISTER)
+    if not re.fullmatch(TENANT_PATTERN, tenant):
+        raise Invalid(_("Write a tenant's name, or * for each tenant."), "tenant")
     given = {name: getattr(limits, name) for name in Limits.model_fields}
     stored = {
         name: int(x * PICO) if x is not None and name.startswith("cost") else x
@@ -46,8 +52,13 @@ def set_limits(admin: Principal, tenant: str, limits: Limits, reason: str = "") 
         else:
             Limit.objects.filter(tenant=tenant).delete()
         # A meter stands still while its limit is lifted, so it must start from the ledger again.
-        lifted = Meter.objects.filter(name__in=[name for name, x in stored.items() if x is None])
-        (lifted if tenant == budgets.EVERY_TENANT else lifted.filter(tenant=tenant)).delete()
+        # A bucket's debt is in seconds at the old rate, so it starts again too.
+        lifted = [name for name, x in stored.items() if x is None]
+        meters = Meter.objects.filter(name__in=[*lifted, *budgets.RATES])
+        if tenant == budgets.EVERY_TENANT:
+            meters.exclude(tenant__in=Limit.objects.values("tenant")).delete()
+        else:
+            meters.filter(tenant=tenant).delete()
         actions.record(
             "limits_set",
             admin.name,

@@ -7,6 +7,7 @@ from harness.calls.context import Attempt, Context, Pending
 from harness.dsl import plan
 from harness.dsl.expressions import Scope
 from harness.errors import ErrorType, Failure
+from harness.gateway import spending
 from harness.guards import circuits
 from harness.journal.events import Entry, Kind
 from harness.journal.state import Call
@@ -84,9 +85,10 @@ def call(
 def _share_of_budget(context: Context, step: plan.Step) -> Json:
     if not context.budget:
         return None
-    if context.state.reserved and step.concurrency == 1:
-        raise Pending(Reason.BACKOFF.value, context.now + 50)
-    ways = max(1, step.concurrency - len(context.state.reserved))
+    items = step.for_each.render(context.scope) if step.for_each else [None]
+    ways = min(step.concurrency, len(items)) - len(context.state.reserved)
+    if ways < 1:
+        raise spending.wait_for_room(context)
     tokens, cost = context.budget_left()
     return [max(0, tokens or 0) // ways, max(0, cost or 0) / ways if cost else 0]
 

@@ -39,7 +39,12 @@ class Conversation:
         return reply
 
     def was_corrected(self) -> bool:
-        return self.turn > 1 and self.said(self.turn)["messages"][-1]["role"] == "user"
+        """A retry of the run earns the model another correction."""
+        state = self.context.state
+        is_recent = state.calls[self.address_of(self.turn)].first_at >= state.retried_at
+        return (
+            is_recent and self.turn > 1 and self.said(self.turn)["messages"][-1]["role"] == "user"
+        )
 
     @property
     def request(self) -> Message:

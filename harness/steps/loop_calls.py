@@ -71,7 +71,8 @@ def _result(
             )
         except Failure as failure:
             if failure.type == ErrorType.REJECTED:
-                words = f"A person rejected this, so it was not done. They said: {failure.message.partition(': ')[2]}"
+                comment = failure.message.partition("rejected by ")[2].partition(": ")[2]
+                words = f"A person rejected this, so it was not done. They said: {comment}"
             else:
                 words = _PLAIN_WORDS.get(failure.type, _OUTAGE)
             _refuse(talk, address, offer, failure, words)
@@ -100,6 +101,8 @@ def _call(
         given = arguments.read(offer, wanted["arguments"], context.state.known, scope)
         if offer.writes and _was_done_unasked(talk, offer.name, given):
             raise arguments.Misfit("you have made exactly this call already, and it succeeded")
+        if offer.writes and _was_begun_by_an_agent(talk, offer, given):
+            raise arguments.Misfit("you have asked this already, and some of it may have been done")
         return given
 
     if isinstance(offer.target, plan.Plan):
@@ -118,6 +121,15 @@ def _was_done_unasked(talk: Conversation, name: str, given: Json) -> bool:
         a for a in state.written if a.startswith(f"{talk.address}/") and a not in state.questions
     )
     return any((state.calls[a].target, state.calls[a].input) == (name, given) for a in earlier)
+
+
+def _was_begun_by_an_agent(talk: Conversation, offer: plan.Offer, given: Json) -> bool:
+    """A sub-agent that failed may have made writes first, which a new run would make again."""
+    return isinstance(offer.target, plan.Plan) and any(
+        call.attempts and (call.target, call.input) == (offer.name, given)
+        for address, call in talk.context.state.calls.items()
+        if address.startswith(f"{talk.address}/")
+    )
 
 
 def _refuse(

@@ -47,6 +47,8 @@ def check_repeats(talk: Conversation) -> None:
 
 
 def _stop(talk: Conversation, limit: str, message: str) -> NoReturn:
+    if talk.context.state.halt or talk.context.state.end:
+        raise Failure(ErrorType.BUDGET_EXCEEDED, message)  # nobody can cancel a handler
     talk.context.record(
         Kind.LIMIT_REACHED, talk.address, limit=limit, message=message, turn=talk.turn
     )

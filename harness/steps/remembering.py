@@ -30,7 +30,8 @@ def opening(talk: Conversation, scope: Scope) -> list[Message]:
 
 
 def _in_a_session(talk: Conversation) -> bool:
-    return talk.step.has_session and "session" in talk.context.state.accepted
+    """A session's name alone isn't enough: only its digest keeps tenants and subjects apart."""
+    return talk.step.has_session and talk.context.identity.session_value is not None
 
 
 def _recalled(talk: Conversation, scope: Scope) -> list[str]:

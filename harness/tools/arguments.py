@@ -7,7 +7,7 @@ from harness import values
 from harness.dsl import plan
 from harness.dsl.expressions import Scope
 from harness.dsl.types import Type
-from harness.privacy.known import Known
+from harness.privacy.known import PLACEHOLDER, Known
 from harness.values import Json
 
 # No leading zeros: "007" is an id that happens to be digits.
@@ -30,6 +30,8 @@ def read(offer: plan.Offer, written: str, known: Known, scope: Scope) -> Json:
     schema = offer.target.input
     # Keys keep their placeholders, because a complaint about one goes back to the model.
     chosen = _coerced(values.map_leaves(given or {}, known.restore), schema.type)
+    if unknown := PLACEHOLDER.search(values.as_text(chosen)):
+        raise Misfit(f"the placeholder {unknown[0]} stands for nothing here")
     complete = schema.with_defaults(chosen | offer.fixed.render(scope))
     if fault := schema.fault(complete):
         raise Misfit(fault[1])
@@ -51,7 +53,7 @@ def _coerced(value: Json, wanted: Type) -> Json:
         and isinstance(value, str)
         and _NUMBER.fullmatch(value.strip())
     ):
-        value = values.decode(value)
+        value = values.decode(value.strip())
     if wanted.kind == "integer" and isinstance(value, Decimal) and value == int(value):
         return int(value)
     if wanted.kind == "boolean" and isinstance(value, str):
