@@ -17,9 +17,10 @@ from harness import conf, values
 from harness.audit import leases, search, sinks, trail
 from harness.audit.leases import Lease
 from harness.errors import BizBuddyError, Unavailable
-from harness.journal import reader
+from harness.journal import masking, reader
 from harness.models import Action, Fed, Feed, connections
 from harness.models.feeds import BEHIND
+from harness.privacy.known import Known
 from harness.values import Json
 
 LEASE = 40  # seconds; longer than a sink may take to answer
@@ -131,11 +132,16 @@ def _send_actions(lease: Lease) -> bool:
     feed = Feed.objects.filter(pk=_ONLY).first()
     batch = list(_actions_after(feed).order_by("seq")[:ACTIONS_AT_ONCE]) if feed else []
     if batch:
-        _send(
-            [("actions", _line({"type": "action", **search._action_json(a)})) for a in batch], lease
-        )
+        _send([("actions", _line(_action_record(action))) for action in batch], lease)
         Feed.objects.filter(actions_sent__lt=batch[-1].seq).update(actions_sent=batch[-1].seq)
     return bool(batch)
+
+
+def _action_record(action: Action) -> dict[str, Json]:
+    """People write their reasons freely, and nothing that was fed can be taken back."""
+    record, known = search._action_json(action), Known("", masking.current())
+    masked = {name: known.mask(record[name]) for name in ("summary", "payload")}
+    return {"type": "action", **record, **masked}
 
 
 def _line(record: dict[str, Json]) -> bytes:
