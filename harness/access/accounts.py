@@ -83,15 +83,16 @@ def change(
         account.refresh_from_db()
         account.user = user
         roles = account.roles if roles is None else sorted(set(roles))
+        email = user.email if email is None else email
         before = {"roles": account.roles, "email": user.email}
-        after = {"roles": roles, "email": user.email if email is None else email}
+        after = {"roles": roles, "email": email}
         changed = {
             key: {"from": x, "to": after[key]} for key, x in before.items() if x != after[key]
         }
         if changed:
             _check_is_local(account, _("Its roles and email come from single sign-on."))
             _check_words(roles, "roles")
-            account.roles, user.email = roles, after["email"]
+            account.roles, user.email = roles, email
             _check_fields(user)
         switched = active is not None and active != user.is_active
         user.is_active ^= switched

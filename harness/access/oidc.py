@@ -49,7 +49,13 @@ def finish(oidc: Oidc, errand: Errand, code: str) -> federation.Vouched:
         claims = CodeIDToken(
             token.claims,
             token.header,
-            {"iss": {"essential": True, "value": oidc.issuer}, "sub": {"essential": True}},
+            {
+                "iss": {"essential": True, "value": oidc.issuer},
+                "aud": {"essential": True, "value": oidc.client_id},
+                "sub": {"essential": True},
+                "exp": {"essential": True},
+                "iat": {"essential": True},
+            },
             {"client_id": oidc.client_id, "nonce": errand.nonce, "access_token": access_token},
         )
         claims.validate(leeway=provider.LEEWAY)
@@ -81,4 +87,5 @@ def _exchange(oidc: Oidc, issuer: provider.Provider, errand: Errand, code: str) 
         "authorization_code", "", errand.redirect_uri, code=code, code_verifier=errand.verifier
     )
     headers = {"Content-Type": "application/x-www-form-urlencoded"}
-    return provider.ask(*auth.prepare("POST", issuer.endpoint("token"), headers, form))
+    url, signed, form = auth.prepare("POST", issuer.endpoint("token"), headers, form)
+    return provider.ask(url, dict(signed), form)

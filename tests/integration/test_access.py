@@ -8,6 +8,7 @@ from django.urls import URLResolver, get_resolver
 from console.api.base import api
 from harness.models import Action
 from tests.integration.pages.scenes import ask_refund, control, threshold, try_out
+from tests.support.shop import PASSWORD
 
 # carl owns the run and fiona's group decides it. tina is an admin, and in that group, of another tenant.
 VISITORS = (None, "carl", "cody", "april", "fiona", "olivia", "audrey", "adam", "tina")
@@ -16,6 +17,11 @@ VISITORS = (None, "carl", "cody", "april", "fiona", "olivia", "audrey", "adam", 
 PUBLIC = "YYYYYYYYY"
 SIGNED_IN = "SYYYYYYYY"
 READERS = "S----YYYY"
+ADMINS = "S------YY"
+ADMIN_OF_CODY = "S------Y?"
+AUDITORS = "S-----YYY"
+AUDIT_THE_RUN = "S-----YY?"
+SET_RULES = "S------Y-"
 OPERATORS = "S----Y-YY"
 CONTROLLERS = "S----Y-Y-"
 SEE_THE_RUN = "SY??YYYY?"
@@ -24,8 +30,13 @@ OPERATE_THE_RUN = "S----Y-Y?"
 REVEAL = "S-??Y-YY?"
 DECIDE = "S-??Y---?"
 CANCEL = "SY??-Y-Y?"
+SET_LIMITS = "S------Y-"
+ERASE_NOTHING = "S----?-??"
 
+LIMITS = {"tenant": "*", "tokens_per_day": 10**9}
 WHY = {"reason": "A test"}
+RULE = {"path": "$..address", "strategy": "redact"}
+OF_SUBJECT = {"subject": "c-9", **WHY}
 SHARE = {"percent": 20}
 APPROVE = {"decision": "approve"}
 OF_VERSION = {"agent": "refund", "version": "v9"}
@@ -33,6 +44,8 @@ OF_VERSION = {"agent": "refund", "version": "v9"}
 # In an order that leaves each act something to act on.
 PAGES = {
     "GET /login/": PUBLIC,
+    "GET /login/sso/": "SSSSSSSSS",  # no provider is set
+    "GET /login/sso/done/": "SSSSSSSSS",
     "GET /health": PUBLIC,
     "GET /": SIGNED_IN,
     "GET /preferences/": SIGNED_IN,
@@ -53,6 +66,23 @@ PAGES = {
     "GET /tools/": READERS,
     "GET /tools/{name}/": READERS,
     "GET /workers/": "S----YYY-",
+    "GET /costs/": READERS,
+    "GET /costs/export/": READERS,
+    "GET /memories/": READERS,
+    "GET /audit/": AUDITORS,
+    "GET /audit/export/": AUDITORS,
+    "GET /audit/key/": SIGNED_IN,
+    "GET /audit/masking/": AUDITORS,
+    "GET /audit/erasure/": AUDITORS,
+    "GET /runs/{run_id}/evidence/": AUDIT_THE_RUN,
+    "POST /audit/masking/add/": (SET_RULES, {"add": "yes", **RULE}),
+    "POST /audit/masking/remove/": ("S------?-", {"id": 0}),
+    "POST /audit/erasure/erase/": (ADMINS, {"sure": "yes", **OF_SUBJECT}),
+    "POST /audit/erasure/hold/": (ADMINS, OF_SUBJECT),
+    "POST /audit/erasure/lift/": ("S------??", {"id": 0}),
+    "POST /costs/limits/": (SET_LIMITS, LIMITS),
+    "POST /memories/erase/": (ERASE_NOTHING, {"id": 1}),
+    "POST /runs/{run_id}/continue/": "S-??-Y-Y?",
     "POST /runs/{run_id}/reveal/": (REVEAL, WHY),
     "POST /approvals/{approval_id}/reveal/": (REVEAL, WHY),
     # A refused form is shown again on its page, and those who can't see the page are told that.
@@ -74,6 +104,16 @@ PAGES = {
     "POST /agents/{name}/rollback/": CONTROLLERS,
     "POST /agents/{name}/retire/": CONTROLLERS,
     "POST /tools/{name}/circuit/": CONTROLLERS,
+    "POST /tools/{name}/try/": CONTROLLERS,
+    "GET /people/": ADMINS,
+    "GET /people/{account}/": ADMIN_OF_CODY,
+    "POST /people/add": (ADMINS, {"name": "nina", "roles": "caller"}),
+    "POST /people/{account}/change/": (ADMIN_OF_CODY, {"roles": "caller"}),
+    "POST /people/{account}/active/": (ADMIN_OF_CODY, {"active": "yes"}),
+    "POST /people/{account}/tokens/": (ADMIN_OF_CODY, {"name": "shop", "days": 1}),
+    "POST /people/{account}/revoke/": ("S------??", {"id": 0}),
+    "POST /preferences/password/": (SIGNED_IN, {"current": PASSWORD, "password": PASSWORD}),
+    "POST /people/{account}/password/": (ADMIN_OF_CODY, {"password": PASSWORD}),
     "POST /logout/": "SSSSSSSSS",
 }
 CALLS = {
@@ -96,6 +136,26 @@ CALLS = {
     "GET /tools": READERS,
     "GET /tools/{name}": READERS,
     "GET /workers": "S----YYY-",
+    "GET /runs/{run_id}/stream": SEE_THE_RUN,
+    "GET /costs": READERS,
+    "GET /limits": READERS,
+    "GET /memories": READERS,
+    "GET /audit/events": AUDITORS,
+    "GET /audit/key": SIGNED_IN,
+    "GET /audit/erasures": AUDITORS,
+    "GET /audit/holds": AUDITORS,
+    "GET /masking/rules": AUDITORS,
+    "GET /runs/{run_id}/evidence": AUDIT_THE_RUN,
+    "POST /audit/erasures": (ADMINS, OF_SUBJECT),
+    "POST /audit/holds": (ADMINS, OF_SUBJECT),
+    "DELETE /audit/holds/{hold_id}": "S------??",
+    "POST /masking/preview": (AUDITORS, {"sample": {}}),
+    "POST /masking/rules": (SET_RULES, RULE),
+    "DELETE /masking/rules/{rule_id}": "S------?-",
+    "PUT /limits": (SET_LIMITS, LIMITS),
+    "DELETE /memories": ERASE_NOTHING,
+    "DELETE /memories/{memory_id}": ERASE_NOTHING,
+    "POST /runs/{run_id}/continue": OPERATE_THE_RUN,
     "POST /agents/{name}/invoke": ("SY-------", {"input": {"order_id": "small"}}),
     "POST /runs/{run_id}/reveal": (REVEAL, WHY),
     "POST /runs/{run_id}/settle": (OPERATE_THE_RUN, {"happened": False}),
@@ -113,7 +173,16 @@ CALLS = {
     "PUT /agents/{name}/circuit": (CONTROLLERS, {"open": True, **WHY}),
     "POST /agents/{name}/rollback": CONTROLLERS,
     "POST /agents/{name}/retire": CONTROLLERS,
+    "POST /tools/{name}/try": (CONTROLLERS, {}),
     "PUT /tools/{name}/circuit": (CONTROLLERS, {"open": False}),
+    "GET /people": ADMINS,
+    "GET /people/{account}": ADMIN_OF_CODY,
+    "GET /tokens": ADMINS,
+    "POST /people": (ADMINS, {"name": "nina", "roles": ["caller"]}),
+    "PATCH /people/{account}": (ADMIN_OF_CODY, {"roles": ["caller"]}),
+    "PUT /people/{account}/password": (ADMIN_OF_CODY, {"password": PASSWORD}),
+    "POST /people/{account}/tokens": (ADMIN_OF_CODY, {"name": "shop"}),
+    "DELETE /tokens/{token_id}": ADMIN_OF_CODY,
 }
 # 409 comes after the permission is checked: the second operator finds the thing already done.
 LETTERS = {200: "Y", 202: "Y", 302: "Y", 409: "Y", 401: "S", 403: "-", 404: "?"}
@@ -151,22 +220,28 @@ def prepare(world):
         "change_id": world.propose(threshold(300)).new[0].pk,
         "snapshot_id": control(world, "refund", "snapshots")["id"],
         "seq": 1,
+        "account": "cody",
+        "token_id": world.post("adam", "/people/cody/tokens", {"name": "spare"}).data["id"],
+        "memory_id": 1,
+        "hold_id": 0,
+        "rule_id": 0,
     }
     return lambda path: path.format(name="get_order" if "/tools/" in path else "refund", **names)
 
 
 def walk(table, address, send):
     found, expected = {}, {}
+    deeds = Action.objects.exclude(kind__in=["denied", "exported", "signed_out"])
     for row, rule in table.items():
         expected[row], body = (rule, {}) if isinstance(rule, str) else rule
         method, path = row.split()
         found[row] = ""
         for who in VISITORS:
-            acts = Action.objects.count()
+            acts = deeds.count()
             status = send(who, method, address(path), body)
             found[row] += (letter := LETTERS.get(status, f"({status})"))
             if method == "GET" or letter != "Y":
-                assert Action.objects.count() == acts, (row, who)
+                assert deeds.count() == acts, (row, who)
     assert found == expected
 
 
@@ -187,7 +262,9 @@ def test_each_page_lets_in_exactly_those_whom_it_should(world, monkeypatch):
 
 def test_each_call_lets_in_exactly_those_whom_it_should(world):
     def send(who, method, path, body):
-        return world.call(who, method, path, body, wait=0).status_code
+        query = {"subject": "c-1"} if method == "DELETE" else {}
+        query |= {"wait": 0} if path.endswith(("/invoke", "/continue", "/stream")) else {}
+        return world.call(who, method, path, body, **query).status_code
 
     walk(CALLS, prepare(world), send)
 

@@ -1,0 +1,246 @@
+"""The identity provider's tokens: on the API, and at the end of a sign-in."""
+
+import base64
+import hashlib
+import json
+import time
+
+import pytest
+from joserfc import jwt
+from joserfc.jwk import ECKey, OctKey, RSAKey
+
+from harness.access import provider as providers
+from harness.conf import Oidc
+from harness.models import Account
+from tests.integration.pages.visitor import Page
+from tests.support import identity
+from tests.support.identity import ROLES, acts, query_of
+from tests.support.stub import Answer
+
+API = "bizbuddy-api"
+
+
+@pytest.fixture(scope="module")
+def provider():
+    with identity.provider() as made:
+        yield made
+
+
+@pytest.fixture
+def trust(world, provider, settings):
+    def configure(issuer=provider.url, **more):
+        chosen = {"client_id": "console", "client_secret": "s3cret", "audience": API} | more
+        settings.BIZBUDDY = settings.BIZBUDDY | {"oidc": Oidc(issuer, ROLES, **chosen)}
+        providers.at.cache_clear()
+
+    configure()
+    return configure
+
+
+def call(world, token, path="/runs", method="GET", body=None):
+    return world.call(None, method, path, body, {"Authorization": f"Bearer {token}"})
+
+
+def sign_in(world, provider, subject, tamper=lambda url: url, **claims):
+    provider.knows(subject, **claims)
+    browser = world.browser()
+    back = provider.authorize(browser.get("/login/sso/")["Location"], subject)
+    return Page(browser, browser.get(tamper(back), follow=True))
+
+
+def test_a_bearer_token_invokes_with_the_roles_of_its_groups_in_its_tenant(world, provider, trust):
+    trust(tenant_claim="org.id")
+    world.release()
+    token = provider.token("shop", API, groups=["desk", "unmapped"], org={"id": "north"})
+    run = call(world, token, "/agents/refund/invoke", "POST", {"input": {"order_id": "small"}})
+    assert run.data["status"] == "completed"
+    assert call(world, token, "/changes").status_code == 403
+    shown = world.get("adam", "/people/shop")
+    assert (shown["kind"], shown["roles"], shown["tenant"]) == (
+        "sso",
+        ["caller", "support"],
+        "north",
+    )
+    assert call(world, provider.token("lost", API, groups=["it"])).status_code == 401
+
+    world.call("adam", "PATCH", "/people/shop", {"active": False})
+    assert call(world, token).status_code == 401
+
+
+def test_a_token_that_fails_any_check_gets_401_and_makes_no_account(world, provider, trust):
+    now = int(time.time())
+    wrong = [
+        provider.token("a", "another-api", groups=["it"]),
+        provider.token("a", API, groups=["unmapped"]),
+        provider.token("a", API),
+        *(
+            provider.token("a", API, groups=["it"], **claim)
+            for claim in (
+                {"iss": "https://example.com"},
+                {"exp": now - 60},
+                {"exp": None},
+                {"nbf": now + 600},
+            )
+        ),
+    ]
+    claims = {
+        "iss": provider.url,
+        "aud": API,
+        "sub": "a",
+        "iat": now,
+        "exp": now + 600,
+        "groups": ["it"],
+    }
+    [public] = provider.http.get("/jwks").json()["keys"]
+    wrong.append(jwt.encode({"alg": "RS256", "kid": public["kid"]}, claims, RSAKey.generate_key()))
+    unsigned = (
+        base64.urlsafe_b64encode(json.dumps(x).encode()).decode().rstrip("=")
+        for x in ({"alg": "none"}, claims)
+    )
+    wrong += [".".join(unsigned) + ".", "a.b.c", "..", "W10.e30.e30", "a." * 3000]
+    assert [call(world, token).status_code for token in wrong] == [401] * len(wrong)
+    assert not Account.objects.exists()
+
+    good = provider.token("a", API, groups=["it"])
+    assert call(world, good).status_code == 200
+    trust(audience="")
+    assert call(world, good).status_code == 401
+    trust(audience="console")
+    assert call(world, provider.token("a", "console", groups=["it"], nonce="n")).status_code == 401
+
+
+def test_a_token_that_was_good_expires_and_an_older_one_brings_no_role_back(
+    world, provider, trust, monkeypatch
+):
+    now = int(time.time())
+    older = provider.token("ann", API, groups=["it", "desk"], iat=now - 20, exp=now - 1)
+    newer = provider.token("ann", API, groups=["desk"], iat=now - 10)
+    assert [call(world, x, "/people").status_code for x in (older, newer, older)] == [200, 403, 403]
+    assert call(world, provider.token("ann", API)).status_code == 401
+    assert Account.objects.get().roles == ["caller", "support"]
+    monkeypatch.setattr(providers, "LEEWAY", 0)
+    assert [call(world, x).status_code for x in (older, newer)] == [401, 200]
+
+
+@pytest.fixture
+def scripted(stub, trust):
+    """A provider that can change its keys and fail, and that shows what it is sent."""
+    places = {
+        f"{name}_endpoint": f"{stub.url}/{name}" for name in ("authorization", "token", "userinfo")
+    }
+    stub.on("/.well-known/", {"issuer": stub.url, "jwks_uri": f"{stub.url}/keys", **places})
+    trust(stub.url)
+
+    def new_key():
+        key, now = ECKey.generate_key(auto_kid=True), int(time.time())
+        stub.on("/keys", {"keys": [key.as_dict(private=False)]})
+        usual = {"iss": stub.url, "aud": API, "sub": "ann", "iat": now, "exp": now + 600}
+        return lambda **claims: jwt.encode({"alg": "ES256", "kid": key.kid}, usual | claims, key)
+
+    return new_key
+
+
+def test_new_keys_are_fetched_but_not_for_each_bad_token_and_an_outage_is_ridden_out(
+    world, stub, scripted, monkeypatch
+):
+    monkeypatch.setattr(providers, "ASK_AT_MOST_EVERY", 600)
+    old = scripted()(groups="it")
+    assert call(world, old).status_code == 200
+    new = scripted()(groups="it")
+    assert {call(world, new).status_code for _ in range(5)} == {401}
+    assert len(stub.calls("/keys")) == 1
+    monkeypatch.setattr(providers, "ASK_AT_MOST_EVERY", 0)
+    assert [call(world, x).status_code for x in (new, old)] == [200, 401]
+
+    stub.on("/keys", Answer(status=500))
+    monkeypatch.setattr(providers, "ASK_EVERY", 0)
+    assert call(world, new).status_code == 200
+    monkeypatch.setattr(providers, "TRUST_FOR", 0)
+    assert call(world, new).status_code == world.browser().get("/login/sso/").status_code == 503
+    assert world.call("carl", "GET", "/runs").status_code == 200
+
+
+def test_a_shared_secret_signs_nothing_even_if_the_provider_publishes_it(world, stub, scripted):
+    key, now = OctKey.generate_key(auto_kid=True), int(time.time())
+    stub.on("/keys", {"keys": [key.as_dict(private=True)]})
+    claims = {"iss": stub.url, "aud": API, "sub": "a", "iat": now, "exp": now + 60, "groups": "it"}
+    assert call(world, jwt.encode({"alg": "HS256", "kid": key.kid}, claims, key)).status_code == 401
+
+
+def test_a_sign_in_proves_its_pkce_challenge_and_asks_for_groups_that_the_token_lacks(
+    world, stub, scripted
+):
+    sign, browser = scripted(), world.browser()
+    asked = query_of(browser.get("/login/sso/?next=//example.com/")["Location"])
+    stub.on("/token", {"access_token": "at", "id_token": sign(aud="console", nonce=asked["nonce"])})
+    stub.on("/userinfo", {"sub": "ann", "groups": ["ops"]})
+    assert (
+        browser.get(asked["redirect_uri"], {"state": asked["state"], "code": "c"})["Location"]
+        == "/"
+    )
+    digest = hashlib.sha256(
+        query_of("?" + stub.calls("/token")[0].body.decode())["code_verifier"].encode()
+    )
+    assert base64.urlsafe_b64encode(digest.digest()).decode() == asked["code_challenge"] + "="
+    assert asked["code_challenge_method"] == "S256" and Account.objects.get().roles == ["operator"]
+
+
+def test_a_sign_in_that_fails_any_check_signs_nobody_in_and_is_in_the_trail(world, provider, trust):
+    wrong = [{"iss": "https://example.com"}, {"aud": "another"}, {"nonce": "another"}, {"exp": 1}]
+    pages = [sign_in(world, provider, "ann", groups=["it"], **claim) for claim in wrong]
+    pages.append(
+        sign_in(world, provider, "ann", lambda url: url.replace("state=", "state=x"), groups=["it"])
+    )
+    pages.append(sign_in(world, provider, "ann", groups=["unmapped"]))
+    assert [(page.status, page.go("/runs/").path) for page in pages] == [(403, "/login/")] * 6
+    assert "None of your groups" in pages[-1] and not Account.objects.exists()
+    assert [act["method"] for act in acts("sign_in_failed")] == ["sso"] * 5  # its ration
+
+
+def test_a_sign_in_never_takes_over_an_account_by_name_or_email(world, provider, trust):
+    world.person("adam")
+    same = {"preferred_username": "Adam", "email": "adam@example.com", "groups": ["desk"]}
+    pages = [sign_in(world, provider, subject, **same) for subject in ("one", "two", "one")]
+    assert {page.go("/people/").status for page in pages} == {403}
+    first, second, again = (act["actor"] for act in acts("signed_in"))
+    assert first == again != second and first.startswith("Adam+")
+    assert world.person("adam").roles == {"admin"}
+    for method, path, body in [
+        ("PUT", "/password", {"password": "a good password"}),
+        ("POST", "/tokens", {"name": "x"}),
+        ("PATCH", "", {"roles": ["admin"]}),
+    ]:
+        assert world.call("adam", method, f"/people/{first}{path}", body).status_code == 409
+
+
+def test_each_sign_in_refreshes_roles_tenant_and_email(world, provider, trust):
+    trust(tenant_claim="org", all_tenants_group="hq")
+
+    def signed_in_as(**claims):
+        page = sign_in(world, provider, "ann", preferred_username="ann", **claims)
+        account = Account.objects.get()
+        return page.status, account.roles, account.tenant, account.user.email
+
+    session = sign_in(
+        world,
+        provider,
+        "ann",
+        groups=["it"],
+        org="north",
+        email="a@example.com",
+        preferred_username="ann",
+    )
+    assert session.go("/people/").status == 200
+    assert signed_in_as(groups=["ops"], org="south") == (
+        200,
+        ["operator"],
+        "south",
+        "a@example.com",
+    )
+    assert session.go("/people/").status == 403
+    assert signed_in_as(groups=["ops"])[:2] == (403, [])
+    assert session.go("/runs/").path == "/login/"
+    unverified = {"email": "b@example.com", "email_verified": False}
+    assert signed_in_as(groups=["ops", "hq"], **unverified) == (200, ["operator"], "", "")
+    world.call("adam", "PATCH", "/people/ann", {"active": False})
+    assert "deactivated" in sign_in(world, provider, "ann", groups=["it", "hq"])
