@@ -1,6 +1,6 @@
 """A database that comes back from a backup makes no write until an operator lets it.
 
-The slower of these tests are chosen with `-m deploy`.
+Those that start processes are chosen with `-m deploy`.
 """
 
 import shutil
@@ -38,6 +38,7 @@ def assert_held(site, run):
     assert (run["run_id"], "restored") in [(item["run_id"], item["reason"]) for item in held]
 
 
+@pytest.mark.deploy
 @on_sqlite
 def test_a_backup_is_restored_on_a_new_machine_with_its_key(installation, tmp_path):
     site, backup = installation.set_up(), tmp_path / "night.sqlite3"
