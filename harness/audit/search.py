@@ -139,7 +139,7 @@ def _runs(auditor: Principal, wanted: Wanted) -> QuerySet[Run]:
         runs = runs.filter(pk__lt=ids.first_id_at(wanted.until))
     if wanted.since:
         # A run that began earlier may have events in these days, but only if it lasted.
-        edge = ids.first_id_at(wanted.since - timedelta(milliseconds=LASTING))
+        edge = ids.first_id_at(max(wanted.since, ids.moment(0)) - timedelta(milliseconds=LASTING))
         open_then = Run.objects.exclude(status="completed").filter(
             status__in=UNFINISHED, pk__lt=edge
         )
@@ -148,7 +148,8 @@ def _runs(auditor: Principal, wanted: Wanted) -> QuerySet[Run]:
         runs = runs.filter(Q(pk__gte=edge) | Q(pk__in=earlier), pk__gte=min(earlier, default=edge))
     if wanted.tool:
         using = Version.objects.filter(uses__tool=wanted.tool)
-        runs = runs.filter(version__in=list(using.values_list("pk", flat=True)))
+        if versions := list(using.values_list("pk", flat=True)):  # otherwise it may be a model
+            runs = runs.filter(version__in=versions)
     if wanted.person:
         acted_on = Action.objects.filter(
             actor=wanted.person, target__regex="^[0-9a-f-]{36}$"
@@ -192,7 +193,9 @@ def _events(
                 and wanted.kind in (None, "", row.kind)
                 and wanted.person in (None, "", run.principal, row.actor)
             }
-            if not matching:
+            # An event that is gone may have matched.
+            is_short = len(rows[run.id]) < run.seq and (run.id != first or after < run.seq)
+            if not (matching or is_short):
                 yield run.created_at, {"run_id": run.id, "seq": run.seq}  # only moves the position
                 continue
             found = trail.of(run, rows[run.id])

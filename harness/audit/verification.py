@@ -107,6 +107,8 @@ def _check_seals(report: Report) -> None:
     expired_until = max(
         (datetime.fromisoformat(values.decode(x)["until"]) for x in expiries), default=None
     )
+    if expired_until:
+        report.notes.append(f"Runs from before {expired_until:%Y-%m-%d} may have expired.")
     heads: list[Any] = []
     checked_action = None
     for said in _statements(report):

@@ -53,6 +53,8 @@ def first_fault(file: bytes, public_key: bytes) -> tuple[str | None, Json]:
             raise Invalid(
                 f"This file has format {whole['format']}; this BizBuddy reads format {FORMAT}."
             )
+        if whole.keys() != {"format", "evidence", "signature"}:
+            raise ValueError  # the signature wouldn't cover the rest, which a reader would trust
         evidence = whole["evidence"]
         if fault := _broken_event(evidence):
             return fault, evidence["run"]

@@ -2,11 +2,11 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum
 
 from harness import values
-from harness.privacy import detection
+from harness.privacy import detection, escapes
 from harness.privacy.policy import NO_POLICY, Policy
 from harness.privacy.search import Search, folded
 from harness.values import HIDDEN, Json, Mark
@@ -167,15 +167,20 @@ class Known:
             if secret in text:
                 given, text = given.replace(secret, HIDDEN), text.replace(secret, HIDDEN)
                 self.caught.add("a secret")
-        spans = [
-            found
-            for found in detection.find(text, field)
-            if level == Level.ALL or (level and found.kind == "CARD")
-        ]
+        spans = _by_look(text, level, field)
         if level >= Level.KNOWN:
             spans += [detection.Found(start, end, "") for start, end in self._search.spans(text)]
+        if escapes.are_in(text):
+            spans += escapes.beneath(text, lambda plain: self._with_kinds(plain, level))
         text = self._replaced(text, spans) if spans else text
         return given if self.policy.shadow else text
+
+    def _with_kinds(self, plain: str, level: Level) -> Iterator[detection.Found]:
+        """An escaped value gets a placeholder of its own, so that it is restored as it was."""
+        yield from _by_look(plain, level, "")
+        for start, end in self._search.spans(plain) if level >= Level.KNOWN else ():
+            placeholder = self._by_lower[folded(plain[start:end])]
+            yield detection.Found(start, end, placeholder.split("_")[1])
 
     def _replaced(self, text: str, spans: list[detection.Found]) -> str:
         if "[REDACTED_" in text:
@@ -219,6 +224,11 @@ class Known:
             return real
 
         return values.map_leaves(value, restore_leaf, keys=True)
+
+
+def _by_look(text: str, level: Level, field: str) -> list[detection.Found]:
+    found = detection.find(text, field) if level else []
+    return found if level == Level.ALL else [each for each in found if each.kind == "CARD"]
 
 
 def _is_distinctive(text: str) -> bool:

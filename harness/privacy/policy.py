@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from decimal import Decimal
+from functools import lru_cache, partial
 from typing import TypeAlias
 
 import jsonpath_rfc9535 as jsonpath
@@ -31,7 +32,7 @@ def parse_path(path: str) -> jsonpath.JSONPathQuery:
         raise ValueError(f"it starts with $ and has up to {MAX_PATH} characters, as in $..phone")
     try:
         return jsonpath.compile(path)
-    except (jsonpath.JSONPathError, RecursionError) as error:
+    except (jsonpath.JSONPathError, RecursionError, OverflowError) as error:
         raise ValueError(str(error).partition("\n")[0]) from None
 
 
@@ -44,8 +45,14 @@ class Policy:
     def matches(self, value: Json) -> Iterator[tuple[tuple[str | int, ...], Json, Strategy]]:
         for query, strategy in self.rules:
             # Text is left out: the library would read it as JSON.
-            for node in query.find(value) if isinstance(value, dict | list) else ():
-                yield node.location, node.value, strategy
+            if not isinstance(value, dict | list):
+                return
+            searched = values.map_leaves(value, _comparable) if _has_filter(query) else value
+            for node in query.find(searched):
+                found: Json = value
+                for part in node.location:
+                    found = found[part]
+                yield node.location, found, strategy
 
     def apply(self, value: Json, real: Json) -> Json:
         """`value`, with what each rule finds in `real` put in its place, as that rule masks it."""
@@ -59,6 +66,16 @@ class Policy:
                 level = level.setdefault(part, {})
             level.setdefault(None, masked)
         return _changed(value, changes) if changes else value
+
+
+@lru_cache(maxsize=256)
+def _has_filter(query: jsonpath.JSONPathQuery) -> bool:
+    return "?" in str(query)
+
+
+def _comparable(leaf: Json) -> Json:
+    """To the library a Decimal is neither more nor less than any number."""
+    return float(leaf) if isinstance(leaf, Decimal) else leaf
 
 
 def _changed(value: Json, changes: dict[Json, Json]) -> Json:

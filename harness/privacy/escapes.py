@@ -1,0 +1,49 @@
+"""Read through the escapes of URLs, JSON and HTML, in which a server's error quotes a request."""
+
+import html
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from urllib.parse import unquote
+
+from harness.privacy.detection import Found
+
+# Each match stands for one character.
+_ESCAPE = re.compile(
+    r"""%(?:[0-7]H|[CDcd]H%HH|[Ee]H(?:%HH){2}|[Ff]H(?:%HH){3})
+      | \\(?:uHHHH|[nrt/"]) | &(?:\#[0-9]{1,6}|\#xH{1,5}|[A-Za-z]{2,8});
+      | \+(?<=\w\+)(?=[\w%])""".replace("H", "[0-9A-Fa-f]"),
+    re.VERBOSE,
+)
+
+
+def _character(escape: str) -> str:
+    match escape[0]:
+        case "%":
+            return unquote(escape)[0]
+        case "&":
+            return html.unescape(escape)[:1] or " "
+        case "\\" if escape[1] == "u":
+            return chr(int(escape[2:], 16))
+    return escape[-1] if escape[-1] in '/"' else " "
+
+
+def beneath(text: str, find: Callable[[str], Iterable[Found]]) -> Iterator[Found]:
+    """What `find` finds once the escapes are undone, with its places in `text`."""
+    places: list[int] = []
+    shifts = [0]
+
+    def undo(escape: re.Match[str]) -> str:
+        places.append(escape.start() - shifts[-1])
+        shifts.append(shifts[-1] + len(escape[0]) - 1)
+        return _character(escape[0])
+
+    for start, end, kind in find(_ESCAPE.sub(undo, text)):
+        before, within = bisect_left(places, start), bisect_left(places, end)
+        yield Found(start + shifts[before], end + shifts[within], kind)
+
+
+def are_in(text: str) -> bool:
+    """The plain tests come first because they are many times faster."""
+    is_likely = "%" in text or "\\" in text or "&" in text or "+" in text
+    return is_likely and _ESCAPE.search(text) is not None
