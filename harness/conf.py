@@ -37,6 +37,7 @@ class Settings:
     vault_token: str = ""
     vault_token_file: Path | None = None
     vault_namespace: str = ""
+    vault_secrets: str = ""  # the KV entry that holds secrets, such as secret/data/bizbuddy
     archive: str = ""  # a folder or s3://BUCKET/PREFIX; with none, events stay in the database
     hot_days: int = 7
     archive_days: int = 180

@@ -5,6 +5,7 @@ from django.views.decorators.http import require_safe
 from console.api.base import Token, answer
 from harness.access.principals import May
 from harness.engine.sweeper import live_workers
+from harness.insights.workers import certificates
 
 
 @require_safe
@@ -17,4 +18,8 @@ def health(request: HttpRequest) -> HttpResponse:
     body: dict[str, object] = {"status": "ok" if workers else "degraded"}
     if viewer and viewer.may(May.READ):
         body["checks"] = {"database": "ok", "workers": workers}
+        if not viewer.tenant and (
+            expiries := dict(certificates().values_list("tool", "expires_at"))
+        ):
+            body["certificates"] = expiries
     return answer(body)

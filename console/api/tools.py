@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from console.api.base import Body, Listing, Paging, Request, Words, answer, listing, responses
 from harness.audit import listing as lists
 from harness.models import Tool
-from harness.releases import catalog
+from harness.releases import catalog, trying
 from harness.values import Json
 
 router = Router(tags=["Tools"])
@@ -49,6 +49,10 @@ class ToolCircuit(Body):
     reason: Words = ""
 
 
+class Trial(Body):
+    input: dict[str, Any] = {}
+
+
 @router.get("/tools", response=responses(Listing[ToolSummary]))
 def list_tools(request: Request, query: Query[ToolFilter]) -> HttpResponse:
     found = catalog.search(request.auth, **query.model_dump(exclude=set(Paging.model_fields)))
@@ -83,6 +87,12 @@ def set_tool_circuit(request: Request, name: str, body: ToolCircuit) -> HttpResp
     """Opening it needs a reason. It then stays open until it is closed here."""
     catalog.set_circuit(request.auth, name, body.open, body.reason)
     return get_tool(request, name)
+
+
+@router.post("/tools/{name}/try", response=responses(dict[str, Any]))
+def try_tool(request: Request, name: str, body: Trial) -> HttpResponse:
+    """Call a read-only tool as it was last released. Its reply is in the run's events."""
+    return answer(trying.run(request.auth, name, body.input).present(request.auth.name))
 
 
 def _summary(tool: Tool) -> dict[str, Json]:

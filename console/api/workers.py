@@ -22,6 +22,10 @@ def list_workers(request: Request, fields: str | None = None) -> HttpResponse:
             "items": [{name: getattr(worker, name) for name in wanted} for worker in found.workers],
             "next": None,
             "queued": dict(found.queued),
+            "certificates": [
+                {"tool": x.tool, "expires_at": x.expires_at, "renews": x.renews}
+                for x in found.certificates
+            ],
             "undelivered": [
                 {name: getattr(letter, name) for name in _LETTER} for letter in found.undelivered
             ],

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from console.cli import accounts, audit, config, demo, keys, running
+from console.cli import accounts, audit, config, demo, documents, keys, running, tools
 from harness.errors import BizBuddyError
 
 
@@ -14,7 +14,16 @@ def bizbuddy() -> None:
     """Runs a company's AI agents, durably and under control."""
 
 
-for command in (*config.COMMANDS, *accounts.COMMANDS, *audit.COMMANDS, *keys.COMMANDS, *running.COMMANDS, *demo.COMMANDS):
+for command in (
+    *config.COMMANDS,
+    *accounts.COMMANDS,
+    *audit.COMMANDS,
+    *keys.COMMANDS,
+    *running.COMMANDS,
+    *tools.COMMANDS,
+    *documents.COMMANDS,
+    *demo.COMMANDS,
+):
     bizbuddy.add_command(command)
 
 

@@ -6,10 +6,12 @@ from pathlib import Path
 from console.demo.home import Home
 from console.demo.people import ACTOR
 from harness.access import principals
+from harness.dsl.repository import compile_files, read_folder
 from harness.errors import SetupError
 from harness.releases import rollout
 from harness.releases.git import Branch, git
 from harness.releases.sync import sync
+from harness.tools import documents
 
 SHIPPED = Path(__file__).parent / "config"
 
@@ -21,6 +23,7 @@ class Commit:
     files: tuple[str, ...]
     released_by: str | None = "olivia"  # None leaves it pending
     instead: dict[str, str] = field(default_factory=dict)  # how its files differ from the shipped
+    percent: int = 100
 
 
 COMMITS = (
@@ -58,6 +61,19 @@ COMMITS = (
         released_by="adam",
     ),
     Commit("Lin Zhao", "Ask finance only about refunds over 100", ("tools/issue_refund",)),
+    Commit("Erin Walsh", "Let customers talk to a support agent", ("agents/support",)),
+    Commit("Lin Zhao", "Track parcels", ("tools/track_parcel", "agents/parcel-tracking")),
+    Commit(
+        "Erin Walsh", "Answer from our policies", ("tools/find_policy", "agents/policy-question")
+    ),
+    # The shop has no such address, so the guard will pull this one back.
+    Commit(
+        "Mateo Silva",
+        "Read vouchers from the shop's new address",
+        ("tools/list_vouchers",),
+        instead={"/vouchers": "/gift-cards"},
+        percent=10,
+    ),
     Commit(
         "Mateo Silva",
         "Ask finance only about refunds over 500",
@@ -74,6 +90,16 @@ def catch_up(home: Home) -> None:
             _commit(home.config, commit)
             _release(home.config, commit)
             home.mark_done(commit.subject)
+
+
+def load_policies(home: Home) -> None:
+    if "policies" not in home.memory.done:
+        policies = documents.Collection(
+            compile_files(read_folder(home.config)), "find_policy", ACTOR
+        )
+        for name, path in documents.find(SHIPPED.parent / "policies").items():
+            policies.put(name, documents.read(path))
+        home.mark_done("policies")
 
 
 def _commit(folder: Path, commit: Commit) -> None:
@@ -104,4 +130,4 @@ def _release(folder: Path, commit: Commit) -> None:
     if commit.released_by and (approver := principals.named(commit.released_by)):
         for change in synced.pending:
             if change.commit == synced.commit:
-                rollout.release(approver, change.pk)
+                rollout.release(approver, change.pk, commit.percent)

@@ -27,7 +27,6 @@ def launch(home: Home, bind: str, real: Model | None) -> None:
     url = _url_of(bind)
     people.add_missing(home)
     history.catch_up(home)
-    connections.give_back()
 
     stop, memory = threading.Event(), home.memory
     shop = Shop(Ledger(home.path / "shop.sqlite3"))
@@ -36,13 +35,15 @@ def launch(home: Home, bind: str, real: Model | None) -> None:
         memory.shop_port = shop_server.port
         home.save()
         model = real or Model(f"{shop_server.url}/stand-in", stand_in.NAME, memory.shop_key)
-        variables = model.variables() | {
+        os.environ |= model.variables() | {
             "BIZBUDDY_DEMO": "1",
             "BIZBUDDY_VAR_SHOP": shop_server.url,
             "BIZBUDDY_SECRET_SHOP_KEY": memory.shop_key,
         }
+        history.load_policies(home)
+        connections.give_back()
         http = httpx.Client(base_url=url, timeout=60, trust_env=False)
-        with _serving(home, bind, variables, stop) as goes_on:
+        with _serving(home, bind, stop) as goes_on:
             while goes_on() and not _answers(http):
                 pass
             if goes_on():
@@ -54,16 +55,13 @@ def launch(home: Home, bind: str, real: Model | None) -> None:
 
 
 @contextmanager
-def _serving(
-    home: Home, bind: str, variables: dict[str, str], stop: threading.Event
-) -> Iterator[Callable[[], bool]]:
+def _serving(home: Home, bind: str, stop: threading.Event) -> Iterator[Callable[[], bool]]:
     """Runs the ordinary `bizbuddy serve`. Gives a function that pauses, and says whether to go on."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN):  # under nohup
             signal.signal(number, lambda *_: stop.set())
     server = subprocess.Popen(  # noqa: S603 - this same Python, and no shell
         [sys.executable, "-P", "-m", "console", "serve", f"--bind={bind}"],
-        env=os.environ | variables,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         pass_fds=[home.lock],  # a server that outlives us still keeps a second demo out

@@ -4,6 +4,7 @@ Each answer says what it is. It reports no usage, so the engine marks its tokens
 """
 
 import re
+import zlib
 
 from harness import values
 from harness.values import Json
@@ -22,12 +23,48 @@ _WHERE = {
 
 def complete(request: Json) -> Json:
     asked = "\n".join(m["content"] for m in request["messages"] if m["role"] == "user")
-    text = values.as_text(_judge(asked)) if "response_format" in request else _answer(asked)
-    message = {"role": "assistant", "content": text}
+    if "tools" in request:
+        message = _help(asked, [m["content"] for m in request["messages"] if m["role"] == "tool"])
+    else:
+        judged = "response_format" in request
+        message = {"content": values.as_text(_judge(asked)) if judged else _answer(asked)}
+    finish = "tool_calls" if "tool_calls" in message else "stop"
     return {
         "object": "chat.completion",
         "model": NAME,
-        "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
+        "choices": [
+            {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": finish}
+        ],
+    }
+
+
+def embed(request: Json) -> Json:
+    def counts(text: str) -> list[int]:
+        vector = [0] * 128
+        for word in re.findall(r"\w{4,}", text.lower()):
+            vector[zlib.crc32(word[:5].encode()) % len(vector)] += 1
+        return vector
+
+    return {"data": [{"embedding": counts(text)} for text in request["input"]]}
+
+
+def _help(asked: str, results: list[str]) -> dict[str, Json]:
+    def call(saying: str, tool: str, **arguments: Json) -> dict[str, Json]:
+        function = {"name": tool, "arguments": values.as_text(arguments)}
+        made = {"id": f"call_{len(results)}", "type": "function", "function": function}
+        return {"content": f"{LABEL} {saying}", "tool_calls": [made]}
+
+    match results:
+        case []:
+            return call("Let me look at your order.", "get_order")
+        case [order] if _COVERED.search(asked) and '"delivered"' in order:
+            amount = values.parse(order.encode())["amount"]
+            return call("That is covered. I'll ask for a refund.", "issue_refund", amount=amount)
+        case [order]:
+            return {"content": _answer(order)}
+    paid = "refund_id" in results[-1]
+    return {
+        "content": f"{LABEL} " + ("Your refund is on its way." if paid else "I can't refund it.")
     }
 
 
@@ -40,5 +77,7 @@ def _judge(asked: str) -> Json:
 
 
 def _answer(asked: str) -> str:
+    if policy := asked.partition("\nPolicy:")[2].strip():
+        return f"{LABEL} Our policy says: {policy.splitlines()[-1]}"
     found = re.search(rf'"status": ?"({"|".join(_WHERE)})"', asked)
     return f"{LABEL} " + (f"Your order {_WHERE[found[1]]}." if found else "I only know orders.")

@@ -16,6 +16,11 @@ _REASONS = (
     "Parts were missing from the box.",
 )
 _QUESTIONS = ("Where is my order?", "Has it been sent yet?", "When will it arrive?")
+_ABOUT_POLICY = (
+    "How long does delivery take?",
+    "How long is a voucher valid?",
+    "Do you refund damaged goods?",
+)
 
 
 def _refund(stage: Stage, fits: Callable[[Json], bool], who: str = STOREFRONT) -> Json:
@@ -91,6 +96,38 @@ def vouchers_waiting(stage: Stage) -> None:
     _vouchers(stage, [stage.customer_id() for _ in range(4)], "Snow closed the depot.")
 
 
+def _talk(stage: Stage) -> Json:
+    message = f"{stage.random.choice(_REASONS)} Can I have my money back?"
+    return stage.invoke("support", "carl", order_id=stage.order_id(is_large), message=message)
+
+
+def support_refunds(stage: Stage) -> None:
+    stage.decide(_talk(stage), "fiona", "approve", "")
+
+
+def support_waits(stage: Stage) -> None:
+    _talk(stage)
+
+
+def ask_about_policy(stage: Stage) -> None:
+    stage.invoke("policy-question", question=stage.random.choice(_ABOUT_POLICY))
+
+
+def track_parcel(stage: Stage) -> None:
+    stage.invoke("parcel-tracking", order_id=stage.order_id())
+
+
+def carrier_outage(stage: Stage) -> None:
+    for _ in range(3):
+        track_parcel(stage)
+
+
+def bad_release(stage: Stage) -> None:
+    """Enough traffic for the guard to tell the version at 10% from chance."""
+    for _ in range(120):
+        look_up_customer(stage)
+
+
 class Scene(NamedTuple):
     play: Callable[[Stage], None]
     asks_model: bool = False
@@ -113,7 +150,11 @@ OPENING = (
     Scene(small_refund, asks_model=True),
     Scene(change_of_mind, asks_model=True),
     Scene(large_refund, asks_model=True),
-    Scene(large_refund, asks_model=True),
+    Scene(support_refunds, asks_model=True),
+    Scene(support_waits, asks_model=True),
+    Scene(ask_about_policy, asks_model=True),
+    Scene(bad_release),
+    Scene(carrier_outage),
 )
 
 EVERYDAY = (
@@ -123,5 +164,7 @@ EVERYDAY = (
     Scene(small_refund, asks_model=True, weight=5),
     Scene(change_of_mind, asks_model=True, weight=3),
     Scene(refund_before_delivery, weight=3),
+    Scene(ask_about_policy, asks_model=True, weight=10),
+    Scene(track_parcel, weight=10),
     Scene(mistyped_order),
 )

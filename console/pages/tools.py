@@ -9,10 +9,11 @@ from django.utils.translation import gettext_lazy
 from console.pages import searching
 from console.pages.base import PAGE_SIZE, Request, action, page
 from console.pages.words import STATES
+from harness.access.principals import May
 from harness.audit import listing
 from harness.dsl import loader, plan, schemas
 from harness.guards import circuits
-from harness.releases import catalog
+from harness.releases import catalog, trying
 
 
 class ToolSearch(searching.Search):
@@ -51,11 +52,36 @@ def tool(request: Request, name: str) -> HttpResponse:
         "takes": list(schemas.fields_of(compiled.input.type)),
         "gives": list(schemas.fields_of(compiled.output_type)),
         "step": _step_to_paste(compiled),
+        "to_try": _fields_to_try(request, name),
         "users": catalog.users(name),
         "figures": catalog.figures(name),
         "circuit": catalog.open_circuits(name).first(),
     }
     return render(request, "tools/tool.html", context)
+
+
+def _fields_to_try(request: Request, name: str) -> list[dict[str, object]] | None:
+    if not (request.principal.may(May.OPERATE) and (released := trying.as_released(name))):
+        return None
+    return [
+        {"name": field, "type": of, "value": request.POST.get(f"input.{field}", "")}
+        for field, of in released.input.type.fields.items()
+    ]
+
+
+@action(back_to=tool)
+def try_tool(request: Request, name: str) -> HttpResponse:
+    request.principal.require(May.OPERATE)
+    typed = {
+        k.removeprefix("input."): v
+        for k, v in request.POST.dict().items()
+        if k.startswith("input.")
+    }
+    released = trying.as_released(name)
+    outcome = trying.run(
+        request.principal, name, trying.from_form(released, typed) if released else {}
+    )
+    return redirect("run", outcome.run.id)
 
 
 def _step_to_paste(found: plan.Tool) -> str:

@@ -67,6 +67,7 @@ urlpatterns = [
     path("tools/", tools.tools, name="tools"),
     path("tools/<str:name>/", tools.tool, name="tool"),
     path("tools/<str:name>/circuit/", tools.set_circuit, name="set_tool_circuit"),
+    path("tools/<str:name>/try/", tools.try_tool, name="try_tool"),
     path("costs/", costs.costs, name="costs"),
     path("costs/export/", costs.export, name="export_costs"),
     path("costs/limits/", costs.set_limits, name="set_limits"),

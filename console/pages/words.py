@@ -144,4 +144,5 @@ WORDS = {
     "tick_missed": _("Scheduled run missed"),
     "database_restored": _("Database restored"),
     "snapshot_taken": _("Snapshot taken"),
+    "document_loaded": _("Document loaded"),
 }

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from harness import values
 from harness.dsl import config, cron, loader, plan, schemas, sections, types
@@ -72,6 +72,7 @@ def compile_agent(document: Document, catalog: Catalog) -> plan.Plan | None:
     documents += [catalog.agent_files[name] for name in usage.agents]
     settings = _settings(catalog, usage, grants)
     steps = {**main.steps, **on_failure.steps, **on_success.steps}
+    _check_embedders(steps, usage.tools, catalog)
     output_type = types.either(
         *(answer.type for answer in answers if answer and answer is not static_fallback)
     )
@@ -108,6 +109,17 @@ def compile_agent(document: Document, catalog: Catalog) -> plan.Plan | None:
         files=files,
         digest=hashlib.sha256(values.encode(meaning)).hexdigest(),
     )
+
+
+def _check_embedders(
+    steps: dict[str, plan.Step], tools: Mapping[str, plan.Tool], catalog: Catalog
+) -> None:
+    """Or a change of model would quietly compare its vectors with another model's."""
+    used = {x.action.model.config.model for x in steps.values() if isinstance(x.action, plan.Embed)}
+    for tool in tools.values():
+        if used and (search := tool.config.vector_search) and search.model not in used:
+            at = Place(catalog.documents[tool.file]) / "tool" / "vector_search" / "model"
+            at.error(f"an agent that searches it embeds with {', '.join(sorted(used))} instead")
 
 
 def _streamed(agent: config.Agent, main: plan.Graph, source: Json) -> frozenset[str]:

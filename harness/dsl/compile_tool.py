@@ -37,6 +37,7 @@ def compile_tool(document: Document) -> plan.Tool | None:
     tool = sections.read(config.Tool, document.value["tool"], at)
     if tool is None:
         return None
+    tool = _with_own_schemas(tool, at)
     given = {} if tool.input_schema is None else tool.input_schema
     input_schema = schemas.compile_schema(given, at / "input_schema")
     if input_schema.type.kind not in ("object", "any"):
@@ -79,8 +80,24 @@ def compile_tool(document: Document) -> plan.Tool | None:
         if http
         else _digest(document.value["tool"].get(kinds[0])),
         kind=kinds[0],
-        connection=compile_kinds.connection(tool, kinds[0], Templates(_CONNECTION), at),
+        connection=compile_kinds.connection(
+            tool, kinds[0], Templates(_CONNECTION), at, input_schema.type
+        ),
     )
+
+
+def _with_own_schemas(tool: config.Tool, at: Place) -> config.Tool:
+    if not (tool.vector_search or tool.confluence):
+        return tool
+    for key in tool.model_fields_set & {"input_schema", "output_schema"}:
+        (at / key).key_error("this kind of tool has schemas of its own; remove this")
+    given, more = (
+        ({"query": "string"}, {"url": "string"})
+        if tool.confluence
+        else ({"vector": ["number"]}, {"score": "number"})
+    )
+    found = {"documents": [{"name": "string", "text": "string", **more}]}
+    return tool.model_copy(update={"input_schema": given, "output_schema": found})
 
 
 def _digest(*settings: Json) -> str:

@@ -1,6 +1,6 @@
 """The keys of each kind of tool."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -89,7 +89,7 @@ class Confluence(Section):
     url: str
     user: str | None = Field(default=None, description="For Confluence Cloud: an email.")
     token: str
-    spaces: list[str] = []
+    spaces: list[Annotated[str, Field(pattern=r"^[\w~.@:-]+$")]] = []
     top: int = Field(default=5, ge=1, le=25)
 
 

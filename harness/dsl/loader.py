@@ -38,12 +38,12 @@ class _Unreadable(Exception):
         self.position, self.message = position, message
 
 
-def load(file: str, data: bytes) -> Document:
+def load(file: str, data: bytes, times_larger: int = 1) -> Document:
     """Never raises: a file that can't be read has problems, and None as its value."""
     document = Document(file, "")
     try:
-        document.text = _decode(data)
-        document.value = _Builder(document).build()
+        document.text = _decode(data, MAX_BYTES * times_larger)
+        document.value = _Builder(document, MAX_VALUES * times_larger).build()
     except _Unreadable as error:
         document.report(error.position, error.message)
     except yaml.MarkedYAMLError as error:
@@ -54,9 +54,16 @@ def load(file: str, data: bytes) -> Document:
     return document
 
 
-def dump(value: Json) -> str:
+def dump(value: Json, *, compact: bool = False) -> str:
     """YAML that `load` reads back as `value`."""
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+    return yaml.dump(
+        value,
+        Dumper=_Dumper,
+        sort_keys=False,
+        allow_unicode=True,
+        width=100,
+        default_flow_style=None if compact else False,
+    )
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -72,9 +79,9 @@ _Dumper.add_representer(
 )
 
 
-def _decode(data: bytes) -> str:
-    if len(data) > MAX_BYTES:
-        raise _Unreadable((0, 0), f"the file is larger than the limit of {MAX_BYTES:,} bytes")
+def _decode(data: bytes, most: int) -> str:
+    if len(data) > most:
+        raise _Unreadable((0, 0), f"the file is larger than the limit of {most:,} bytes")
     try:
         return data.decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError as error:
@@ -107,8 +114,8 @@ def _position(event: Any) -> Position:
 
 
 class _Builder:
-    def __init__(self, document: Document) -> None:
-        self.document = document
+    def __init__(self, document: Document, most: int) -> None:
+        self.document, self.most = document, most
         self.events: Iterator[yaml.Event] = yaml.parse(document.text, Loader=yaml.CSafeLoader)
         self.anchors: dict[str, tuple[Json, int, int]] = {}  # value, its size, its depth
         self.size = 0
@@ -154,8 +161,8 @@ class _Builder:
     def count(self, size: int, depth: int, position: Position) -> None:
         self.size += size
         self.deepest = max(self.deepest, depth)
-        if self.size > MAX_VALUES:
-            raise _Unreadable(position, f"the file expands past the limit of {MAX_VALUES:,} values")
+        if self.size > self.most:
+            raise _Unreadable(position, f"the file expands past the limit of {self.most:,} values")
         if depth > values.MAX_DEPTH:
             raise _Unreadable(
                 position, f"nested deeper than the limit of {values.MAX_DEPTH} levels"

@@ -24,6 +24,8 @@ class Repository:
     tools: Mapping[str, plan.Tool]
     problems: list[Problem]
     texts: Mapping[str, str] = field(default_factory=dict)
+    models: Mapping[str, plan.Model] = field(default_factory=dict)
+    egress: config.Egress = field(default_factory=config.Egress)
 
     def files_of(self, tool: plan.Tool) -> dict[str, str]:
         """What it takes to compile this tool alone."""
@@ -65,6 +67,8 @@ def compile_files(files: Mapping[str, bytes]) -> Repository:
         {name: tool for name, tool in catalog.tools.items() if tool},
         [],
         {name: document.text for name, document in documents.items()},
+        {name: model for name, model in catalog.models.items() if model},
+        catalog.project.egress,
     )
 
 

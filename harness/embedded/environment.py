@@ -129,6 +129,7 @@ def harness_settings() -> dict[str, Any]:
         "vault_url": url("VAULT_URL", "https", "http"),
         "vault_token": text("VAULT_TOKEN"),
         "vault_token_file": path("VAULT_TOKEN_FILE"),
+        "vault_secrets": text("VAULT_SECRETS").strip("/"),
         "vault_namespace": text("VAULT_NAMESPACE"),
         # No default on PostgreSQL: there may be many hosts, and a container's home doesn't last.
         "archive": destinations.archive(

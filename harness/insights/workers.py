@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from django.db.models import Exists, OuterRef
+from django.db.models import BooleanField, Exists, ExpressionWrapper, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from harness.access.principals import May, Principal
 from harness.engine import capacity
 from harness.engine.sweeper import live_workers
-from harness.models import Letter, Run, Worker
+from harness.models import Certificate, Letter, Run, Tool, Worker
+from harness.net.tls import RENEW_BEFORE
 
 
 @dataclass
@@ -18,6 +19,20 @@ class Staffing:
     queued: list[tuple[str, int]]  # the agents with the longest queues
     overdue_since: datetime | None  # when the run that has been ready longest became so
     undelivered: list[Letter]
+    certificates: list[Certificate]
+
+
+def certificates() -> QuerySet[Certificate]:
+    """Of the tools that are still in Git, the first to expire first."""
+    in_git = Tool.objects.filter(in_git=True).values("name")
+    soon = ExpressionWrapper(
+        Q(expires_at__lt=timezone.now() + RENEW_BEFORE, renews=False)
+        | Q(expires_at__lt=timezone.now()),
+        BooleanField(),
+    )
+    return (
+        Certificate.objects.filter(tool__in=in_git).annotate(expiring=soon).order_by("expires_at")
+    )
 
 
 def staffing(viewer: Principal) -> Staffing:
@@ -30,4 +45,5 @@ def staffing(viewer: Principal) -> Staffing:
         capacity.queued.again(None, older_than=0).most_common(10),
         due.values_list("wake_at", flat=True).first(),
         list(failing.order_by("-pk")[:20]),
+        list(certificates()[:100]),
     )

@@ -66,6 +66,14 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Certificate",
+            fields=[
+                ("tool", models.CharField(max_length=64, primary_key=True, serialize=False)),
+                ("expires_at", models.DateTimeField()),
+                ("renews", models.BooleanField()),
+            ],
+        ),
+        migrations.CreateModel(
             name="Chore",
             fields=[
                 ("name", models.CharField(max_length=40, primary_key=True, serialize=False)),
@@ -631,6 +639,26 @@ class Migration(migrations.Migration):
             options={
                 "constraints": [
                     models.UniqueConstraint(fields=("tenant", "name", "period"), name="meter_once")
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Passage",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("shelf", models.CharField(max_length=100)),
+                ("name", models.TextField()),
+                ("text", models.TextField()),
+                ("vector", models.BigIntegerField(unique=True)),
+            ],
+            options={
+                "indexes": [
+                    models.Index(models.F("shelf"), models.F("name"), name="passage_of_document")
                 ],
             },
         ),

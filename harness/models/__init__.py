@@ -14,9 +14,10 @@ from harness.models.feeds import Fed, Feed
 from harness.models.keys import Key
 from harness.models.letters import Letter
 from harness.models.memories import Exchange, Memory
+from harness.models.passages import Passage
 from harness.models.runs import Event, Run, Signal
 from harness.models.stats import Ending, Rollup, Score, Staffed
-from harness.models.tools import Tool, Use
+from harness.models.tools import Certificate, Tool, Use
 from harness.models.vectors import Vector
 from harness.models.workers import Worker
 
@@ -29,6 +30,7 @@ __all__ = [
     "Block",
     "CallCount",
     "CallTime",
+    "Certificate",
     "Change",
     "Chore",
     "Circuit",
@@ -47,6 +49,7 @@ __all__ = [
     "Mention",
     "Meter",
     "Opening",
+    "Passage",
     "Rollup",
     "Rule",
     "Run",

@@ -24,3 +24,11 @@ class Tool(models.Model):
 class Use(models.Model):
     version = models.ForeignKey(Version, models.CASCADE, related_name="uses")
     tool = models.CharField(max_length=64, db_index=True)
+
+
+class Certificate(models.Model):
+    """The client certificate that a tool last loaded."""
+
+    tool = models.CharField(max_length=64, primary_key=True)
+    expires_at = models.DateTimeField()
+    renews = models.BooleanField()  # by itself, from Vault

@@ -4,6 +4,7 @@ General clients hide the two things that a payment needs: a deadline for the who
 and certainty about whether a single byte was sent.
 """
 
+import re
 import socket
 import ssl
 import time
@@ -47,7 +48,13 @@ def too_large(*, head: bool = False) -> Failure:
 
 
 class Connection:
-    def __init__(self, origin: Origin, addresses: list[str], deadline: float) -> None:
+    def __init__(
+        self,
+        origin: Origin,
+        addresses: list[str],
+        deadline: float,
+        tls: ssl.SSLContext | None = None,
+    ) -> None:
         self.host = origin.authority
         self.idle_since = 0.0
         self.first_byte_ms = 0
@@ -59,7 +66,9 @@ class Connection:
             if origin.scheme == "https":
                 began = time.perf_counter()
                 self._socket.settimeout(_left(deadline))
-                self._socket = _tls().wrap_socket(self._socket, server_hostname=origin.host)
+                self._socket = (tls or _tls()).wrap_socket(
+                    self._socket, server_hostname=origin.host
+                )
                 self.times["tls_ms"] = ms_since(began)
         except TimeoutError:
             raise Failure(ErrorType.TIMEOUT, f"connecting to {self.host} took too long") from None
@@ -114,7 +123,13 @@ class Connection:
         except TimeoutError:
             message = f"{self.host} did not answer in time"
             raise Failure(ErrorType.TIMEOUT, message, maybe_done=True) from None
-        except OSError:
+        except OSError as error:
+            # In TLS 1.3, a server's verdict on our certificate arrives in place of its reply.
+            if not received and re.search(
+                "ALERT.*(CERTIFICATE|UNKNOWN_CA)", str(getattr(error, "reason", ""))
+            ):
+                message = f"{self.host} wants a client certificate, or refused ours"
+                raise Failure(ErrorType.AUTH_FAILED, message) from None
             if not received:
                 raise ClosedUnanswered(self.host) from None
             message = f"{self.host} closed the connection in the middle of its reply"

@@ -1,6 +1,7 @@
 """Send one request: the network rule, kept connections and redirects. No cookie is ever kept."""
 
 import re
+import ssl
 import string
 import time
 from dataclasses import dataclass, field, replace
@@ -43,6 +44,7 @@ class Request:
     connect_timeout: float = 5.0
     secrets: Secrets | None = None  # which a redirect must not take to another host
     events: Events | None = None  # given the reply as it arrives, if that is an event stream
+    tls: ssl.SSLContext | None = None  # instead of the default trust, and no certificate
     usage: dict[str, Json] = field(default_factory=dict)  # gets the count of calls, and their times
 
 
@@ -61,6 +63,7 @@ def send(request: Request) -> Reply:
         for _ in range(MAX_REDIRECTS + 1):
             reply = _exchange(request)
             if reply.status not in (301, 302, 303, 307, 308) or not reply.header("location"):
+                reply.redirected = redirected
                 return reply
             redirected = True
             request = _redirected(request, reply)
@@ -76,7 +79,14 @@ def _exchange(request: Request) -> Reply:
     origin, target = split(request.url)
     message = _message(request, origin, target)
     # A kept connection was checked under these terms, and no others.
-    key = origin, request.reviewed_host, *request.rules.allow, None, *request.rules.plain_http
+    key = (
+        origin,
+        request.tls,
+        request.reviewed_host,
+        *request.rules.allow,
+        None,
+        *request.rules.plain_http,
+    )
     head_only = request.method == "HEAD"
     watch = request.events.watch if request.events else None
     # On a kept connection, "closed while idle" looks just like "done, then dropped".
@@ -89,7 +99,7 @@ def _exchange(request: Request) -> Reply:
                 began = time.perf_counter()
                 found = egress.addresses(origin, request.rules, request.reviewed_host, limit)
                 usage["dns_ms"] = ms_since(began)
-                connection = Connection(origin, found, limit)
+                connection = Connection(origin, found, limit, request.tls)
                 usage |= connection.times
             usage["http_calls"] = usage.get("http_calls", 0) + 1
             raw = connection.exchange(message, head_only, request.deadline, watch)
@@ -133,7 +143,7 @@ def _redirected(request: Request, reply: Reply) -> Request:
         if same_origin:
             return replace(request, url=url)
         if not request.secrets or request.secrets.hide(url) == url:
-            return replace(request, url=url, headers={}, reviewed_host=False)
+            return replace(request, url=url, headers={}, tls=None, reviewed_host=False)
     if same_origin and reply.status in (307, 308):
         return replace(request, url=url)
     where = "" if same_origin else " to another host"

@@ -38,6 +38,7 @@ class Reply:
     raw: bytes
     host: str
     sent_twice: bool = False  # the first time on a kept connection that then closed
+    redirected: bool = False
 
     def header(self, name: str) -> str:
         return self.headers.get(name.encode(), b"").decode("latin-1")

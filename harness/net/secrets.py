@@ -10,6 +10,7 @@ from functools import lru_cache
 from urllib.parse import quote, quote_plus
 
 from harness import conf, values
+from harness.net import vault_secrets
 from harness.values import HIDDEN, Json
 
 _SHORTEST_HIDDEN = 4  # shorter text turns up in ordinary data by chance
@@ -36,6 +37,7 @@ class Secrets:
 
     def __getitem__(self, name: str) -> str:
         value = os.environ.get(f"BIZBUDDY_SECRET_{name}") or _mounted(name)
+        value = value or vault_secrets.current().get(name, "")
         if not (value := value.strip()):
             raise KeyError(name)
         self.used.append(value)
@@ -61,6 +63,7 @@ def every_form() -> tuple[str, ...]:
     """Of all the secrets that this process can read, for catching one that any system echoes."""
     folder, prefix = conf.current().secrets_dir, "BIZBUDDY_SECRET_"
     found = [value for name, value in tuple(os.environ.items()) if name.startswith(prefix)]
+    found += vault_secrets.seen()
     with suppress(OSError, UnicodeError):
         found += [_mounted(path.name) for path in folder.iterdir()] if folder else []
     long_enough = sorted(x for value in found if len(x := value.strip()) >= 2 * _SHORTEST_HIDDEN)

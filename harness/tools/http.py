@@ -13,7 +13,7 @@ from harness.net import egress, http
 from harness.net.pool import pool_for
 from harness.net.reply import Reply, charset_of
 from harness.net.secrets import VARIABLES, Secrets
-from harness.tools import urls
+from harness.tools import certificates, oauth2, urls, xml
 from harness.values import Json
 
 _WITHHELD = " (its words are not kept, because they may be personal)"
@@ -33,12 +33,34 @@ def call(tool: plan.Tool, tool_input: Json, attempt: Attempt) -> Json:
     scope = {"input": tool_input, "run": attempt.run, "var": VARIABLES, "secret": secrets}
     try:
         request = _request(tool, scope, attempt)
-        if secrets.used and not request.reviewed_host:
+        assert tool.config.http
+        if (
+            secrets.used or tool.config.http.oauth2 or tool.config.http.tls
+        ) and not request.reviewed_host:
             _check_host_is_listed(request)
-        return secrets.hide(_output(tool, http.send(request)))
+        return secrets.hide(_output(tool, _send(tool, request, scope)))
     except Failure as failure:
         failure.message = secrets.hide(failure.message)
         raise
+
+
+def _send(tool: plan.Tool, request: http.Request, scope: Scope) -> Reply:
+    assert tool.config.http
+    if not (tool.config.http.oauth2 or tool.config.http.tls):
+        return http.send(request)
+    connection = tool.connection.render(scope)
+    if connection["tls"]:
+        request.tls = certificates.context_for(tool.name, connection["tls"])
+    if not connection["oauth2"]:
+        return http.send(request)
+    token = ""
+    for _ in range(2):  # a token can be revoked before it expires, and a 401 has done nothing
+        token = oauth2.token(connection["oauth2"], request, refused=token)
+        scope["secret"].used.append(token)
+        request.headers["Authorization"] = f"Bearer {token}"
+        if (reply := http.send(request)).status != 401 or reply.sent_twice or reply.redirected:
+            break
+    return reply
 
 
 def _request(tool: plan.Tool, scope: Scope, attempt: Attempt) -> http.Request:
@@ -76,6 +98,8 @@ def _body(template: plan.HttpRequest, scope: Scope, headers: dict[str, str]) -> 
     elif template.form:
         media_type = "application/x-www-form-urlencoded"
         body = urls.encoded(template.form.render(scope)).encode()
+    elif template.xml:
+        media_type, body = "text/xml; charset=utf-8", xml.write(template.xml.render(scope))
     elif template.body is not None:
         media_type = "text/plain; charset=utf-8"
         # A value stays a value in whatever language the body is declared to be.
@@ -118,11 +142,28 @@ def _output(tool: plan.Tool, reply: Reply) -> Json:
     expected = tool.output.type.kind
     if not reply.body().strip():
         return {} if expected == "object" else None
-    if expected in ("any", "string") and not tool.marks and "json" not in reply.media_type:
+    pick = tool.request.config.pick
+    if reply.media_type.endswith(("/xml", "+xml")) and (pick or expected not in ("any", "string")):
+        return xml.typed(_picked(xml.read(reply), pick, reply), tool.output.type)
+    if (
+        expected in ("any", "string")
+        and not pick
+        and not tool.marks
+        and "json" not in reply.media_type
+    ):
         if expected == "any" and tool.writes and "html" in reply.media_type:
             # Far more often a proxy's sign-in page than a receipt.
             raise reply.unreadable(
                 "is an HTML page; if that means success, set output_schema: string"
             )
         return reply.text()
-    return reply.json()
+    return _picked(reply.json(), pick, reply)
+
+
+def _picked(value: Json, path: str | None, reply: Reply) -> Json:
+    for part in path.split(".") if path else ():
+        try:
+            value = value[int(part) if isinstance(value, list) else part]
+        except (LookupError, TypeError, ValueError):
+            raise reply.unreadable(f"has no '{part}', which pick: {path} needs") from None
+    return value

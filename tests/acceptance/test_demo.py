@@ -65,7 +65,7 @@ def demo(tmp_path):
 
 def test_a_newcomer_finds_a_true_story_and_approves_a_refund_across_a_restart(demo):
     demo.start()
-    eventually(lambda: len(demo.memory()["done"]) == len(history.COMMITS) + len(story.OPENING))
+    eventually(lambda: len(demo.memory()["done"]) == len(history.COMMITS) + len(story.OPENING) + 1)
 
     def outcomes():
         runs = demo.runs()
@@ -75,24 +75,33 @@ def test_a_newcomer_finds_a_true_story_and_approves_a_refund_across_a_restart(de
     seen = eventually(outcomes)
     assert seen["completed", None] >= 7
     assert 4 <= seen["waiting", "approval"] <= story.MOST_PENDING
-    assert seen["failed", None] >= 2
+    assert seen["failed", None] >= 8
     assert seen["rejected", None] == seen["waiting", "write_in_doubt"] == 1
-    assert len({run["agent"] for run in demo.runs() if run["status"] == "completed"}) == 4
+    assert len({run["agent"] for run in demo.runs() if run["status"] == "completed"}) == 6
     answers = [run["output"]["text"] for run in demo.runs() if "text" in (run["output"] or {})]
     assert answers
-    assert all(answer.startswith("[Stand-in model] Your order") for answer in answers)
+    assert all(answer.startswith("[Stand-in model] ") for answer in answers)
     # The rejected refund and the refused one each gave their stock back, and told support.
     assert demo.ledger("Stock released").count("release-") == 2
     assert demo.ledger("Tickets").count("ticket-") == 2
     (doubt,) = demo.get("olivia", "/attention")["items"]
     assert demo.ledger("Vouchers sent").count(doubt["calls"][0]["input"]["customer_id"]) == 1
 
+    cited = demo.invoke("policy-question", {"question": "How long is a voucher valid?"})["output"]
+    assert cited["sources"] == ["vouchers.md"] and "a year" in cited["text"]
+    (pulled,) = eventually(
+        lambda: demo.get("audrey", "/changes/log", kind="guard_pulled_back")["items"]
+    )
+    assert pulled["agent"] == "customer-overview"
+    eventually(
+        lambda: demo.get("olivia", "/agents/parcel-tracking")["health"]["score"] in range(70)
+    )
+
     config = demo.home / "config"
     assert len(set(git(config, "log", "--format=%ae").split())) == 3
     assert git(config, "status", "--porcelain") == ""
-    assert re.fullmatch(
-        r"Change \d+: refund v3, .*, pending\n", demo.command("sync", config).stdout
-    )
+    waiting = re.findall(r"Change \d+: (.*?), .*, pending\n", demo.command("sync", config).stdout)
+    assert sorted(waiting) == ["refund v3", "support v2"]
     for private in (demo.home, demo.home / "demo.json"):
         assert not stat.S_IMODE(private.stat().st_mode) & 0o077
     assert "already running" in demo.command("demo", expect=1).stderr

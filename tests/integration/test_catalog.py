@@ -109,3 +109,29 @@ def test_the_workers_page_shows_who_is_alive_and_what_waits_for_them(world):
     staffing = world.get("olivia", "/workers")
     assert (staffing["items"][0]["alive"], staffing["queued"]) == (False, {"refund": 1})
     assert "refund 1 The oldest has been ready since" in visit(world, "olivia", "/workers/")
+
+
+def test_an_operator_with_the_permission_tries_a_read_and_sees_its_reply_masked(world):
+    world.release()
+    world.add("oscar", ["operator", "support"])
+    page = visit(world, "oscar", "/tools/get_order/").press(
+        "Call it", **{"input.order_id": "small-1"}
+    )
+    assert "Completed" in page and "first byte" in page and shop.EMAIL not in page
+    assert [call.path for call in world.shop.calls("/orders/")] == ["/orders/small-1"]
+
+    refused = visit(world, "olivia", "/tools/get_order/").press(
+        "Call it", **{"input.order_id": "A"}
+    )
+    assert "you need: erp:read" in refused
+    assert not visit(world, "oscar", "/tools/issue_refund/").offers("Call it")
+    assert len(world.shop.received) == 1
+
+
+def test_a_try_never_uses_a_change_that_nobody_released(world):
+    world.release()
+    world.add("oscar", ["operator", "support"])
+    moved = shop.CONFIG["tools/get_order.yaml"].replace("/orders/", "/elsewhere/")
+    world.propose({"tools/get_order.yaml": moved})
+    visit(world, "oscar", "/tools/get_order/").press("Call it", **{"input.order_id": "small-1"})
+    assert [call.path for call in world.shop.received] == ["/orders/small-1"]

@@ -81,6 +81,15 @@ class Stub:
         """
         self._scripts[prefix] = list(answers)
 
+    def use_tls(self, context):
+        accept = self._server.get_request
+
+        def accept_with_tls():
+            connection, address = accept()
+            return context.wrap_socket(connection, server_side=True), address
+
+        self._server.get_request, self.url = accept_with_tls, self.url.replace("http", "https")
+
     def calls(self, prefix):
         return [request for request in self.received if request.path.startswith(prefix)]
 

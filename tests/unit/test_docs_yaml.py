@@ -57,10 +57,10 @@ def test_the_reference_names_every_method_and_function():
     assert named == {*methods.METHODS, *methods.FUNCTIONS}
 
 
-def test_the_reference_names_every_key():
+def test_the_manual_names_every_key():
     keys = set()
     for model in config.FILES.values():
         schema = model.model_json_schema()
         keys.update(*(part["properties"] for part in (schema, *schema["$defs"].values())))
-    code = " ".join(re.findall(r"`+([^`]+)`+", PAGES["docs/yaml.md"]))
+    code = " ".join(re.findall(r"`+([^`]+)`+", "".join(PAGES.values())))
     assert keys - set(re.findall(r"\w+", code)) == set()

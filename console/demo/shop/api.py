@@ -1,10 +1,13 @@
 """What the shop answers to each request."""
 
+import time
 from collections.abc import Container
 
 from console.demo.shop import catalog
 from console.demo.shop.ledger import Ledger
 from harness.values import Json
+
+CARRIER_DOWN_FOR = 15 * 60  # seconds after each start, so that a visitor sees an outage
 
 
 class Refusal(Exception):
@@ -21,11 +24,16 @@ class Shop:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.lose_reply_for: set[str] = set()  # the next voucher of each of these customers
+        self.carrier_back_at = time.monotonic() + CARRIER_DOWN_FOR
 
     def get(self, path: list[str]) -> Json:
         match path:
             case ["orders", order_id]:
                 return self._order(_order_number(order_id))
+            case ["parcels", order_id]:
+                if time.monotonic() < self.carrier_back_at:
+                    raise Refusal(503, "The carrier's tracking is down.")
+                return {"status": self._order(_order_number(order_id))["status"]}
             case ["customers", customer_id]:
                 return catalog.customer(_customer_number(customer_id))
             case ["customers", customer_id, "orders"]:

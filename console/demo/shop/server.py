@@ -68,6 +68,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.server.shop.get(path)
         if path == ["stand-in", "chat", "completions"]:
             return stand_in.complete(values.parse(body))
+        if path == ["stand-in", "embeddings"]:
+            return stand_in.embed(values.parse(body))
         return self.server.shop.post(path, values.parse(body), self.headers.get("Idempotency-Key"))
 
     def _send(self, status: int, media_type: str, body: bytes) -> None:

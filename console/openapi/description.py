@@ -1,0 +1,80 @@
+"""An OpenAPI file: its references, and its schemas as Draft-07."""
+
+from urllib.parse import unquote
+
+from harness.dsl.problems import Document
+from harness.values import Json
+
+MOST_DEPTH = 8  # below it, a value may be anything: real descriptions refer to themselves widely
+MOST_FIELDS = 2000
+
+_KEPT = ("type", "enum", "minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems")
+
+
+class Inexpressible(Exception):
+    """An operation that no tool file can say."""
+
+
+def resolved(document: Document, node: Json) -> dict[str, Json]:
+    seen = set()
+    while isinstance(node, dict) and isinstance(reference := node.get("$ref"), str):
+        if not reference.startswith("#/"):
+            raise Inexpressible(f"{reference} is in another file; bundle the description first")
+        if reference in seen:
+            raise Inexpressible(f"{reference} refers only to itself")
+        seen.add(reference)
+        node = document.value
+        try:
+            for part in reference.split("/")[1:]:
+                key = unquote(part).replace("~1", "/").replace("~0", "~")
+                node = node[int(key) if isinstance(node, list) else key]
+        except (LookupError, TypeError, ValueError):
+            raise Inexpressible(f"{reference} points at nothing") from None
+    return node if isinstance(node, dict) else {}
+
+
+def first_sentence(text: Json) -> str:
+    return " ".join(str(text or "").split()).partition(". ")[0][:300]
+
+
+class Schemas:
+    """What we send is held to the description. A reply is held only to its types, because real
+    servers leave out fields that they promise and add choices, and a write is done by then."""
+
+    def __init__(self, document: Document, *, sent: bool) -> None:
+        self.document, self.sent, self.fields_left = document, sent, MOST_FIELDS
+
+    def convert(self, node: Json, above: tuple[int, ...] = ()) -> dict[str, Json]:
+        source = resolved(self.document, node)
+        self.fields_left -= 1
+        if id(source) in above or len(above) >= MOST_DEPTH or self.fields_left < 0:
+            return {}
+        above = (*above, id(source))
+        schema = {key: source[key] for key in (_KEPT if self.sent else ("type",)) if key in source}
+        if self.sent and source.get("description"):
+            schema["description"] = first_sentence(source["description"])
+        if "items" in source:
+            schema |= {"type": "array", "items": self.convert(source["items"], above)}
+        if "properties" in source or "allOf" in source:
+            schema = self._object(source, above) | schema
+        if isinstance(schema.get("type"), str) and (source.get("nullable") or not self.sent):
+            schema["type"] = [schema["type"], "null"]
+            if "enum" in schema:
+                schema["enum"] = [*schema["enum"], None]
+        return schema
+
+    def _object(self, source: dict[str, Json], above: tuple[int, ...]) -> dict[str, Json]:
+        parts = [self.convert(part, above) for part in source.get("allOf", ())]
+        if "properties" not in source and not any("properties" in part for part in parts):
+            return {key: value for part in parts for key, value in part.items()}
+        properties = {k: v for part in parts for k, v in part.get("properties", {}).items()}
+        for name, child in source.get("properties", {}).items():
+            if not resolved(self.document, child).get("readOnly" if self.sent else "writeOnly"):
+                properties[name] = self.convert(child, above)
+        schema: dict[str, Json] = {"type": "object", "properties": properties}
+        named = {name for part in (*parts, source) for name in part.get("required", ())}
+        if self.sent and (required := [name for name in properties if name in named]):
+            schema["required"] = required
+        if source.get("additionalProperties") or source.keys() & {"oneOf", "anyOf"}:
+            schema["additionalProperties"] = True
+        return schema

@@ -1,0 +1,92 @@
+"""Turn a whole description into tool files. No file that exists is overwritten."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from console.openapi.description import Inexpressible, resolved
+from console.openapi.operations import METHODS, Operation, snake
+from harness.dsl import loader
+from harness.dsl.compile_tool import compile_tool
+from harness.dsl.problems import Document, Place, Problem
+
+TIMES_LARGER = 20  # than a config file may be
+
+_HEAD = (
+    "# Imported from OpenAPI. Check auth_level, sensitivity and personal, and add permissions.\n"
+)
+
+
+@dataclass
+class Imported:
+    problems: list[Problem]  # with the file as a whole, or with an operation that was left out
+    written: list[Path] = field(default_factory=list)
+    kept: list[Path] = field(default_factory=list)
+    settings: set[str] = field(default_factory=set)  # the environment variables that the tools read
+
+
+def import_tools(file: Path, folder: Path, prefix: str | None) -> Imported:
+    document = loader.load(str(file), file.read_bytes(), TIMES_LARGER)
+    result, root = Imported(document.problems), Place(document)
+    if not document.problems and not _is_openapi_3(document):
+        root.error(
+            "this is not OpenAPI 3, which has 'openapi: 3.x' and 'paths'; convert Swagger 2 first"
+        )
+    if document.problems:
+        return result
+    title = snake(str(resolved(document, document.value.get("info")).get("title", "")))
+    prefix = prefix or re.sub(r"^[\d_]+", "", "_".join(title.split("_")[:2])).upper() or "API"
+    names: set[str] = set()
+    for path, item in document.value["paths"].items():
+        at = root / "paths" / path
+        try:
+            methods = [x for x in resolved(document, item) if x in METHODS and path.startswith("/")]
+        except Inexpressible as error:
+            at.key_error(f"{path} is left out: {error}")
+            continue
+        for method in methods:
+            try:
+                name, text = _tool_file(Operation(document, path, method, prefix), names)
+            except Inexpressible as error:
+                (at / method).key_error(f"{method.upper()} {path} is left out: {error}")
+            except (AttributeError, LookupError, TypeError, ValueError) as error:
+                (at / method).key_error(
+                    f"{method.upper()} {path} is left out: it is not valid OpenAPI ({error!r})"
+                )
+            else:
+                _write(folder / "tools" / f"{name}.yaml", text, result)
+    return result
+
+
+def _is_openapi_3(document: Document) -> bool:
+    top = document.value
+    return (
+        isinstance(top, dict)
+        and str(top.get("openapi")).startswith("3.")
+        and isinstance(top.get("paths"), dict)
+    )
+
+
+def _tool_file(operation: Operation, names: set[str]) -> tuple[str, str]:
+    tool = operation.tool()
+    if tool["name"] in names:
+        tool["name"] = f"{tool['name'][:58]}_{len(names)}"
+    names.add(tool["name"])
+    text = _HEAD + loader.dump({"tool": tool}, compact=True)
+    made = loader.load("tool.yaml", text.encode())
+    if not made.problems:
+        compile_tool(made)
+    if made.problems:
+        raise Inexpressible(made.problems[0].message)
+    return tool["name"], text
+
+
+def _write(path: Path, text: str, result: Imported) -> None:
+    if path.exists():
+        result.kept.append(path)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    result.written.append(path)
+    found = re.findall(r"\{\{(var|secret)\.(\w+)\}\}", text)
+    result.settings |= {f"BIZBUDDY_{kind.upper()}_{name}" for kind, name in found}

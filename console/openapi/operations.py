@@ -1,0 +1,192 @@
+"""One operation as a tool."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from console.openapi.description import Inexpressible, Schemas, first_sentence, resolved
+from harness.dsl import schemas
+from harness.dsl.problems import Document
+from harness.values import Json
+
+METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
+
+_FORM = "application/x-www-form-urlencoded"
+_SET_BY_US = ("accept", "content-type", "authorization", "content-length", "idempotency-key")
+_PERSONAL = re.compile(
+    r"(\w*_)?(e_?mail|phone|mobile|(first|last|full)_name|birth\w*|ssn|password|address)(_address|_number)?"
+)
+
+
+def snake(text: str) -> str:
+    return "_".join(re.findall(r"[A-Z]+\d*(?![a-z])|[A-Z]?[a-z0-9]+", text)).lower()
+
+
+def _reading(name: str) -> str:
+    if re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+        return _reference("input", name)
+    return "{{input[" + json.dumps(name, ensure_ascii=False) + "]}}"
+
+
+def _reference(kind: str, name: str) -> str:
+    return "{{" + f"{kind}.{name}" + "}}"
+
+
+class Operation:
+    def __init__(self, document: Document, path: str, method: str, prefix: str) -> None:
+        self.document, self.path, self.method, self.prefix = document, path, method, prefix
+        self.item = resolved(document, document.value["paths"][path])
+        self.source = resolved(document, self.item[method])
+        self.sent = Schemas(document, sent=True)
+        self.fields: dict[str, Json] = {}
+        self.required: list[str] = []
+        self.http: dict[str, Json] = {"method": method.upper(), "url": ""}
+
+    def tool(self) -> dict[str, Json]:
+        if self.method in ("options", "trace"):
+            raise Inexpressible(f"a tool can't send {self.method.upper()}")
+        self._parameters()
+        self._authentication()
+        self._body()
+        output, source = self._output(), self.source
+        personal = list(_personal_fields(output)) if output else []
+        given = {
+            "type": "object",
+            "properties": self.fields,
+            "required": self.required,
+            "additionalProperties": False,
+        }
+        tool = {
+            "name": snake(str(source.get("operationId", "")))[:64]
+            or snake(f"{self.method} {self.path}")[:64],
+            "description": first_sentence(source.get("summary") or source.get("description")),
+            "category": str(next(iter(source.get("tags", ())), "")),
+            "auth_level": "READ_ONLY" if self.method in ("get", "head") else "WRITE_WITH_APPROVAL",
+            "sensitivity": "PII" if personal else "PUBLIC",
+            "personal": personal,
+            "http": self.http,
+            "input_schema": given,
+            "output_schema": output,
+        }
+        return {key: value for key, value in tool.items() if value}
+
+    def _take(self, name: str, schema: Json, required: bool, where: str) -> str:
+        while name in self.fields:
+            name = f"{where}_{name}"
+        self.fields[name] = schema
+        self.required += [name] * required
+        return _reading(name)
+
+    def _parameters(self) -> None:
+        listed = [
+            resolved(self.document, x)
+            for part in (self.item, self.source)
+            for x in part.get("parameters", ())
+        ]
+        in_path = {}
+        for (where, name), parameter in {(x["in"], x["name"]): x for x in listed}.items():
+            if where == "header" and name.lower() in _SET_BY_US:
+                continue
+            schema = self.sent.convert(parameter.get("schema"))
+            if text := first_sentence(parameter.get("description")):
+                schema["description"] = text
+            required = where == "path" or bool(parameter.get("required"))
+            style = parameter.get("style", "form" if where == "query" else "simple")
+            if where == "cookie" or schema.get("type") == "object" or style in ("matrix", "label"):
+                raise Inexpressible(
+                    f"the parameter '{name}' is a cookie, an object or in {style} style"
+                )
+            value = self._take(name, schema, required, where)
+            if schema.get("type") == "array" and not (
+                where == "query" and parameter.get("explode", style == "form")
+            ):
+                between = {"spaceDelimited": " ", "pipeDelimited": "|"}.get(style, ",")
+                value = f"{value[:-2]}.join('{between}'){'' if required else ' ?? null'}" + "}}"
+            if where == "path":
+                in_path[name] = value
+            else:
+                self.http.setdefault("query" if where == "query" else "headers", {})[name] = value
+        for name in re.findall(r"\{([^{}]*)\}", self.path):
+            in_path[name] = in_path.get(name) or self._take(name, {"type": "string"}, True, "path")
+        path = re.sub(r"\{([^{}]*)\}", lambda found: in_path[found[1]], self.path)
+        self.http["url"] = _reference("var", f"{self.prefix}_URL") + path
+
+    def _authentication(self) -> None:
+        """The first way that a server can use without a person. Failing that, a token."""
+        known = self.document.value.get("components", {}).get("securitySchemes", {})
+        for name, scopes in next(
+            iter(self.source.get("security", self.document.value.get("security", ()))), {}
+        ).items():
+            scheme = resolved(self.document, known.get(name))
+            secret = _reference("secret", f"{self.prefix}_{snake(name).upper()}")
+            if flow := scheme.get("flows", {}).get("clientCredentials"):
+                self.http["oauth2"] = {
+                    "token_url": _reference("var", f"{self.prefix}_TOKEN_URL"),
+                    "client_id": _reference("var", f"{self.prefix}_CLIENT_ID"),
+                    "client_secret": secret,
+                    "scopes": [scope for scope in scopes if scope in flow.get("scopes", scopes)],
+                }
+            elif scheme.get("type") == "apiKey" and scheme["in"] != "cookie":
+                self.http.setdefault("query" if scheme["in"] == "query" else "headers", {})[
+                    scheme["name"]
+                ] = secret
+            elif scheme.get("type") in ("http", "oauth2", "openIdConnect"):
+                word = scheme.get("scheme", "bearer").capitalize()
+                self.http.setdefault("headers", {})["Authorization"] = f"{word} {secret}"
+            else:
+                raise Inexpressible(f"its security scheme '{name}' can't be written as a header")
+
+    def _body(self) -> None:
+        body = resolved(self.document, self.source.get("requestBody"))
+        if not (content := body.get("content")):
+            return
+        media = next(
+            (
+                x
+                for wanted in ("json", _FORM, "text/", "xml", "octet-stream")
+                for x in content
+                if wanted in x
+            ),
+            None,
+        )
+        if media is None:
+            raise Inexpressible(f"its body is {', '.join(content)}")
+        schema, required = (
+            self.sent.convert(resolved(self.document, content[media]).get("schema")),
+            bool(body.get("required")),
+        )
+        if media not in ("application/json", _FORM):
+            self.http.setdefault("headers", {})["Content-Type"] = media
+        if "json" in media:
+            # One field, because a server may take a null for "clear this".
+            self.http["json"] = self._take("body", schema, True, "request")
+        elif _FORM in media:
+            needed = schema.get("required", ())
+            self.http["form"] = {
+                name: self._take(name, child, name in needed, "form")
+                for name, child in schema.get("properties", {}).items()
+            }
+        elif "xml" in media:
+            raise Inexpressible("its body is XML; write the tool by hand, with the key xml")
+        else:
+            self.http["body"] = (
+                self._take("body", {"type": "string"}, required, "request")[:-2] + " ?? ''}}"
+            )
+
+    def _output(self) -> dict[str, Json] | None:
+        replies = self.source.get("responses", {})
+        good = [
+            resolved(self.document, replies[code]).get("content", {})
+            for code in sorted(replies)
+            if code.startswith("2")
+        ]
+        media = next((content[x] for content in good for x in content if "json" in x), None)
+        schema = Schemas(self.document, sent=False).convert((media or {}).get("schema"))
+        return schema if schema.get("type") in (["object", "null"], ["array", "null"]) else None
+
+
+def _personal_fields(output: dict[str, Json]) -> Iterator[str]:
+    """A guess from names, so that the default errs towards masking. A person checks it."""
+    for path, _ in schemas.fields_of(schemas.from_json(output).type):
+        if _PERSONAL.fullmatch(snake(path.rpartition(".")[2])):
+            yield path.replace("[]", "").lstrip(".")

@@ -1,0 +1,75 @@
+"""Tools of the kind `vector_search`, and the two stores that they can search."""
+
+import hashlib
+from collections.abc import Sequence
+
+from django.db import transaction
+
+from harness import values
+from harness.calls.context import Attempt
+from harness.dsl import plan
+from harness.errors import ErrorType, Failure
+from harness.memory import vectors
+from harness.models import Passage, connections
+from harness.net import milvus
+from harness.net.secrets import VARIABLES, Secrets
+from harness.values import Json
+
+
+def call(tool: plan.Tool, tool_input: Json, attempt: Attempt) -> Json:
+    settings, vector = tool.config.vector_search, tool_input["vector"]
+    assert settings
+    if settings.milvus:
+        found = _ask_milvus(tool, attempt, vector=vector, top=settings.top)
+    else:
+        with connections.borrowed():
+            nearest = dict(vectors.nearest(_shelf(tool), "documents", vector, settings.top))
+            rows = Passage.objects.in_bulk(nearest, field_name="vector")
+        found = [
+            {"name": rows[x].name, "text": rows[x].text, "score": values.number(f"{score:.4f}")}
+            for x, score in nearest.items()
+            if x in rows
+        ]
+    if not found:  # or a model would answer from nothing, and seem to have looked
+        message = f"{settings.collection} has no documents for {settings.model}; run `bizbuddy documents load`"
+        raise Failure(ErrorType.CLIENT_ERROR, message)
+    return {"documents": found}
+
+
+def replace(
+    tool: plan.Tool, name: str, passages: Sequence[tuple[str, Json]], attempt: Attempt
+) -> None:
+    """Put these texts and their vectors in place of all that the document had."""
+    assert tool.config.vector_search
+    if tool.config.vector_search.milvus:
+        _ask_milvus(tool, attempt, document=name, passages=passages)
+        return
+    shelf = _shelf(tool)
+    with transaction.atomic():
+        old = Passage.objects.filter(shelf=shelf, name=name)
+        vectors.remove(list(old.values_list("vector", flat=True)))
+        old.delete()
+        Passage.objects.bulk_create(
+            Passage(
+                shelf=shelf, name=name, text=text, vector=vectors.add(shelf, "documents", vector)
+            )
+            for text, vector in passages
+        )
+
+
+def _shelf(tool: plan.Tool) -> str:
+    """With the model in it, because vectors of two models can't be compared."""
+    settings = tool.config.vector_search
+    assert settings
+    digest = hashlib.sha256(values.encode([settings.collection, settings.model])).hexdigest()
+    return f"bizbuddy_{settings.collection.replace('-', '_')}_{digest[:8]}"
+
+
+def _ask_milvus(tool: plan.Tool, attempt: Attempt, **question: Json) -> Json:
+    secrets = Secrets()
+    try:
+        server = tool.connection.render({"var": VARIABLES, "secret": secrets})["milvus"]
+        return milvus.ask(server, attempt.rules, attempt.deadline, name=_shelf(tool), **question)
+    except Failure as failure:
+        failure.message = secrets.hide(failure.message)
+        raise
