@@ -157,6 +157,7 @@ CALLS = {
     "DELETE /memories/{memory_id}": ERASE_NOTHING,
     "POST /runs/{run_id}/continue": OPERATE_THE_RUN,
     "POST /agents/{name}/invoke": ("SY-------", {"input": {"order_id": "small"}}),
+    "POST /mcp": ("SYY------", {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}),
     "POST /runs/{run_id}/reveal": (REVEAL, WHY),
     "POST /runs/{run_id}/settle": (OPERATE_THE_RUN, {"happened": False}),
     "POST /runs/{run_id}/retry": OPERATE_THE_RUN,
