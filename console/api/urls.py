@@ -9,6 +9,7 @@ from console.api import (
     controls,
     costs,
     invoke,
+    mcp,
     memories,
     people,
     runs,
@@ -19,6 +20,7 @@ from console.api.base import api, problem
 
 for module in (
     invoke,
+    mcp,
     audit,
     runs,
     approvals,

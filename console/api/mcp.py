@@ -1,0 +1,120 @@
+"""The agents as the tools of an MCP server: streamable HTTP, with no session."""
+
+from collections.abc import Iterator
+from importlib.metadata import version
+from typing import Any
+
+from django.http import HttpResponse
+from ninja import Router
+
+from console.api.base import Request, answer, responses
+from console.api.runs import Wait
+from harness import errors, values
+from harness.access.principals import May, Principal
+from harness.engine import accept, requests
+from harness.models import Agent
+from harness.tools import door
+from harness.tools import mcp_messages as rpc
+from harness.values import Json
+from harness.versions import plans
+
+router = Router(tags=["Agents"])
+
+_VERSIONS = rpc.VERSIONS[:2]  # older ones have batches, or another transport
+_PARTICULARS = ("subject", "session", "requested_by")
+_NOT_FAILED = ("completed", "queued", "running", "waiting")
+_GET_RUN = {
+    "name": "bizbuddy_get_run",
+    "description": "The status and output of a run that had not ended. It starts nothing.",
+    "inputSchema": {
+        "type": "object",
+        "properties": {"run_id": {"type": "string"}},
+        "required": ["run_id"],
+    },
+    "annotations": {"readOnlyHint": True},
+}
+
+
+@router.post("/mcp", response=responses(dict[str, Any], 202))
+def mcp(request: Request, wait: Wait = 30) -> HttpResponse:
+    """One JSON-RPC message of the Model Context Protocol. Each agent is a tool."""
+    request.auth.require(May.INVOKE)
+    try:
+        asked = values.parse(request.body)
+    except ValueError as error:
+        return answer(rpc.error(None, rpc.NOT_JSON, f"The body is not JSON: {error}."), 400)
+    if not (isinstance(asked, dict) and isinstance(asked.get("method"), str)):
+        return answer(rpc.error(None, rpc.BAD_REQUEST, "Send one JSON-RPC request."), 400)
+    if "id" not in asked:
+        return HttpResponse(status=202)
+    method, params, number = asked["method"], asked.get("params") or {}, asked["id"]
+    spoken = request.headers.get("MCP-Protocol-Version", _VERSIONS[0])
+    if spoken not in _VERSIONS and method != "initialize":
+        words = f"The protocol's versions here are {', '.join(_VERSIONS)}."
+        return answer(rpc.error(number, rpc.BAD_REQUEST, words), 400)
+    if not isinstance(params, dict):
+        return answer(rpc.error(number, rpc.BAD_PARAMS, "'params' must be an object."))
+    try:
+        result = _result(request.auth, method, params, wait)
+    except errors.NotFound as error:
+        return answer(rpc.error(number, rpc.BAD_PARAMS, str(error)))
+    if result is None:
+        return answer(rpc.error(number, rpc.NO_METHOD, "This server has only tools."))
+    return answer(rpc.message(id=number, result=result))
+
+
+def _result(caller: Principal, method: str, params: dict[str, Json], wait: float) -> Json:
+    if method == "initialize":
+        wanted = params.get("protocolVersion")
+        return {
+            "protocolVersion": wanted if wanted in _VERSIONS else _VERSIONS[0],
+            "capabilities": {"tools": {}},
+            "serverInfo": {"name": "BizBuddy", "version": version("bizbuddy")},
+            "instructions": "Each call of an agent starts a run. If the run has not ended, "
+            f"don't call the agent again: follow it with {_GET_RUN['name']}.",
+        }
+    if method == "tools/list":
+        return {"tools": [*_agents(caller), _GET_RUN]}
+    if method == "tools/call":
+        return _call(caller, params, wait)
+    return {} if method == "ping" else None
+
+
+def _agents(caller: Principal) -> Iterator[Json]:
+    serving = Agent.objects.filter(retired=False, live__version__isnull=False)
+    for version_id in serving.order_by("name").values_list("live__version", flat=True):
+        plan = plans.compiled(version_id).plan
+        if not door.missing_permissions(plan, plan.permissions, caller.roles, None):
+            yield {
+                "name": plan.name,
+                "description": plan.config.description,
+                "inputSchema": plan.input.json | {"type": "object"},
+                "annotations": {"readOnlyHint": not plan.writes},
+            }
+
+
+def _call(caller: Principal, params: dict[str, Json], wait: float) -> Json:
+    name, given, meta = params.get("name"), params.get("arguments"), params.get("_meta")
+    if not (isinstance(name, str) and name.isprintable()):
+        raise errors.NotFound("'name' must be the name of an agent.")
+    meta = meta if isinstance(meta, dict) else {}
+    try:
+        if name == _GET_RUN["name"]:
+            run_id = given.get("run_id") if isinstance(given, dict) else None
+            if not (isinstance(run_id, str) and run_id.isprintable()):
+                raise errors.Invalid("'run_id' is required.")
+            outcome = accept.await_run(caller, run_id, wait, unless_waiting=True)
+        else:
+            fields = {each: meta.get(f"bizbuddy/{each}") for each in _PARTICULARS}
+            fields["input"] = {} if given is None else given
+            key = values.as_text(meta[rpc.KEY]) if rpc.KEY in meta else None
+            outcome = accept.invoke(caller, name, requests.read_request(fields, key), wait)
+    except (errors.Invalid, errors.Conflict, errors.Unavailable) as refusal:
+        # As a result, so that the model that called can read it and correct itself.
+        return {"content": [{"type": "text", "text": str(refusal)}], "isError": True}
+    run = outcome.present(caller.name)
+    return {
+        "content": [{"type": "text", "text": values.as_text(run)}],
+        "structuredContent": run,
+        "isError": run["status"] not in _NOT_FAILED,
+    }

@@ -1,0 +1,156 @@
+"""`bizbuddy tool mcp`: write a pinned tool file for each tool of an MCP server."""
+
+import json
+import os
+import re
+import shlex
+import time
+from contextlib import closing
+from pathlib import Path
+
+import click
+import yaml
+
+from console.cli.shell import counted, fail_on
+from harness import values
+from harness.dsl import config, loader, plan, sections
+from harness.dsl.compile_tool import compile_tool
+from harness.dsl.problems import Place, Problem, suggest
+from harness.errors import Failure
+from harness.values import Json
+
+_PATIENCE = 60  # seconds; npx and uvx may first fetch the server
+_HEAD = "# Before you commit, check auth_level, and sensitivity with its personal fields.\n"
+
+
+@click.command("mcp")
+@click.argument("server", metavar="URL_OR_COMMAND")
+@click.option(
+    "--config",
+    "folder",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    default=".",
+    help="The config repository.",
+)
+@click.option("--header", multiple=True, help="Such as 'Authorization: Bearer {{secret.CRM}}'.")
+@click.option("--env", multiple=True, help="For a command, such as 'TOKEN={{secret.CRM}}'.")
+@click.option("--only", multiple=True, help="The server's name for a tool. Default: all of them.")
+@click.option("--prefix", default="", help="Put before each tool's name.")
+def mcp(
+    server: str,
+    folder: Path,
+    header: tuple[str, ...],
+    env: tuple[str, ...],
+    only: tuple[str, ...],
+    prefix: str,
+) -> None:
+    """Write a pinned tool file for each tool of an MCP server.
+
+    Give its URL, or in quotes the command that starts it. A file that exists keeps everything
+    but its schemas and its pin, which are renewed if the server's have changed.
+    """
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "console.settings")  # for mounted secrets
+    given = {
+        **_address(server),
+        "headers": _pairs(header, ":", "--header"),
+        "env": _pairs(env, "=", "--env"),
+    }
+    connection = {key: value for key, value in given.items() if value}
+    offered = _offered(connection, _egress(folder))
+    for name in only:
+        if name not in offered:
+            raise click.ClickException(f"The server has no tool '{name}'{suggest(name, offered)}")
+    problems: list[Problem] = []
+    for name in only or offered:
+        ours = re.sub(r"[^A-Za-z0-9_-]|^-", "_", prefix + name)[:64]
+        problems += _write(folder, ours, offered[name], connection)
+    click.echo(f"The server has {counted(len(offered), 'tool')}.")
+    fail_on(problems)
+
+
+def _address(server: str) -> dict[str, Json]:
+    if server.lower().startswith(("http://", "https://", "{{")):
+        return {"url": server}
+    try:
+        return {"command": shlex.split(server)}
+    except ValueError as error:
+        raise click.BadParameter(f"{error}.", param_hint="URL_OR_COMMAND") from None
+
+
+def _pairs(given: tuple[str, ...], sign: str, option: str) -> dict[str, str]:
+    if not all(sign in each for each in given):
+        raise click.BadParameter(f"Write NAME{sign}VALUE.", param_hint=option)
+    return {name.strip(): value.strip() for name, value in (x.split(sign, 1) for x in given)}
+
+
+def _egress(folder: Path) -> config.Egress:
+    if not (file := folder / "bizbuddy.yaml").exists():
+        return config.Egress()
+    document = loader.load(file.name, file.read_bytes())
+    project = sections.read(config.Project, document.value or {}, Place(document))
+    fail_on(document.problems)
+    assert project
+    return project.egress
+
+
+def _offered(connection: dict[str, Json], rules: config.Egress) -> dict[str, Json]:
+    from harness.net.secrets import VARIABLES, Secrets
+    from harness.tools.mcp_client import Client
+    from harness.tools.mcp_messages import Terms
+
+    trial, problems = _compiled("server", _text(_new("server", "server", connection)))
+    if problems or not trial:
+        raise click.ClickException("; ".join(problem.message for problem in problems))
+    secrets = Secrets()
+    try:
+        rendered = trial.connection.render({"var": VARIABLES, "secret": secrets})
+        with closing(Client(rendered, quiet=False)) as client:
+            return client.tools(Terms(time.time() + _PATIENCE, rules, secrets))
+    except Failure as failure:
+        raise click.ClickException(secrets.hide(failure.message)) from None
+
+
+def _new(name: str, theirs: str, connection: dict[str, Json], about: str = "") -> dict[str, Json]:
+    # A server's own hint that a tool only reads is not a review.
+    tool = {"name": name, "description": about, "auth_level": "WRITE_WITH_APPROVAL"}
+    tool["sensitivity"] = "PUBLIC"
+    return {"tool": tool | {"mcp": {"tool": theirs, **connection, "pinned": ""}}}
+
+
+def _write(folder: Path, name: str, described: Json, connection: dict[str, Json]) -> list[Problem]:
+    from harness.tools.mcp_client import digest
+
+    path, pinned = f"tools/{name}.yaml", digest(described)
+    file, verb = folder / path, "Wrote"
+    about = values.as_text(described.get("description")).strip()
+    whole = _new(name, described["name"], connection, about)
+    if file.exists():
+        old, _ = _compiled(path, file.read_text(encoding="utf-8"))
+        if not (old and old.config.mcp and old.config.mcp.tool == described["name"]):
+            return [Problem(path, 1, 1, "this file is another tool, or is broken; try --prefix")]
+        if old.config.mcp.pinned == pinned:
+            click.echo(f"{path} is up to date.")
+            return []
+        whole, verb = loader.load(path, file.read_bytes()).value, "Pinned anew"
+    tool = whole["tool"]
+    tool["mcp"]["pinned"] = pinned
+    for ours, theirs in (("input_schema", "inputSchema"), ("output_schema", "outputSchema")):
+        if described.get(theirs):
+            tool[ours] = described[theirs]
+    text = _text(whole)
+    if problems := _compiled(path, text)[1]:
+        return [Problem(path, 1, 1, f"not written: {problem.message}") for problem in problems]
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(text, encoding="utf-8")
+    click.echo(f"{verb} {path}")
+    return []
+
+
+def _text(whole: Json) -> str:
+    plain = json.loads(values.encode(whole))
+    return _HEAD + yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, width=100)
+
+
+def _compiled(path: str, text: str) -> tuple[plan.Tool | None, list[Problem]]:
+    document = loader.load(path, text.encode())
+    return None if document.problems else compile_tool(document), document.problems

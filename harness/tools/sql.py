@@ -1,0 +1,30 @@
+"""Tools of the kind `sql`: one statement, in one transaction."""
+
+from harness.calls.context import Attempt
+from harness.dsl import plan, sql_text
+from harness.errors import ErrorType, Failure
+from harness.net.secrets import VARIABLES, Secrets
+from harness.tools import sql_postgresql, sql_sqlite
+from harness.tools.sql_query import Query
+from harness.values import Json
+
+_DATABASES = {
+    "postgresql": sql_postgresql.run,
+    "postgres": sql_postgresql.run,
+    "sqlite": sql_sqlite.run,
+}
+
+
+def call(tool: plan.Tool, tool_input: Json, attempt: Attempt) -> Json:
+    assert tool.config.sql
+    secrets, statement = Secrets(), sql_text.read(tool.config.sql.query)
+    try:
+        source = tool.connection.render({"var": VARIABLES, "secret": secrets})["source"]
+        if not (run := _DATABASES.get(source.partition("://")[0])):
+            message = "the source must start with postgresql:// or sqlite:///"
+            raise Failure(ErrorType.VALIDATION_ERROR, message)
+        given = {name: tool_input.get(name) for name in statement.names}
+        return run(source, Query(tool, tool.config.sql, given, attempt.deadline, secrets))
+    except Failure as failure:
+        failure.message = secrets.hide(failure.message)
+        raise

@@ -1,0 +1,31 @@
+"""A tool that is compiled and called alone, with no run around it."""
+
+import time
+
+import pytest
+
+from harness import values
+from harness.calls.context import Attempt
+from harness.dsl import loader
+from harness.dsl.compile_tool import compile_tool
+from harness.dsl.config import Egress
+from harness.errors import Failure
+from harness.tools import live
+
+
+class LoneTool:
+    def __init__(self, text=None, **settings):
+        tool = {"name": "t", "auth_level": "READ_ONLY", "sensitivity": "PUBLIC", **settings}
+        document = loader.load("t.yaml", text or values.encode({"tool": tool}))
+        self.compiled = compile_tool(document)
+        self.problems = [problem.message for problem in document.problems]
+
+    def call(self, seconds=30, key=None, **given):
+        assert not self.problems
+        attempt = Attempt({}, "trace", Egress(), time.time() + seconds, key)
+        return live.call(self.compiled, given, attempt)
+
+    def failure(self, **arguments):
+        with pytest.raises(Failure) as caught:
+            self.call(**arguments)
+        return caught.value
