@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from celery import concurrency, shared_task, signals
+from celery import shared_task, signals
 
 from harness.embedded import runtime
 from harness.engine import doorbell, messages, worker
@@ -30,13 +30,14 @@ def invoke(task: Any, /, *_: object, **message: Any) -> None:
         raise task.retry(countdown=2) from None
 
 
-@signals.celeryd_init.connect
-def _join_a_hosts_worker(conf: Any, options: dict[str, Any], **_: object) -> None:
+@signals.celeryd_after_setup.connect
+def _join_a_hosts_worker(instance: Any, **_: object) -> None:
     """Only `celery worker` sends this. Each process that runs its tasks then executes runs too."""
+    from celery.concurrency import prefork
+
     global _in_a_hosts_worker
     _in_a_hosts_worker = True
-    pool = concurrency.get_implementation(options.get("pool_cls") or conf.worker_pool)
-    if pool is concurrency.get_implementation("prefork"):
+    if issubclass(instance.pool_cls, prefork.TaskPool):
         signals.worker_process_init.connect(_start)
         signals.worker_process_shutdown.connect(_stop)
     else:

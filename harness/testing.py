@@ -3,9 +3,10 @@
 import copy
 import hashlib
 import re
+import sys
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -138,16 +139,19 @@ class Offline:
     def __enter__(self) -> Self:
         startup.prepare()
         from harness.embedded import runtime
+        from harness.engine import doorbell
 
         runtime.stop()
+        self._publish, doorbell.publish = doorbell.publish, None  # a host's broker is live too
         runtime.stand_ins = runtime.StandIns(self._swap, self._check)
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
         from harness.embedded import runtime
+        from harness.engine import doorbell
 
         runtime.stop(patience=5)
-        runtime.stand_ins = None
+        runtime.stand_ins, doorbell.publish = None, self._publish
         if kind is None:
             self._check()
 
@@ -220,8 +224,12 @@ def _use_throwaway(request: Any, home: Path) -> None:
     elif startup.is_script and _throwaway is None:
         raise SetupError("An agent has run outside `offline`, so the real home is open already.")
     elif not startup.is_script:
-        if not request.config.pluginmanager.has_plugin("django"):
-            raise SetupError("In a Django project, `offline` needs pytest-django's test database.")
+        # pytest-django makes a test database only for what it has seen asked for at collection.
+        # Asked for as late as this, it would use the real one, and empty it.
+        if "transactional_db" not in request.fixturenames:
+            raise SetupError(
+                "In a Django project, `offline` needs pytest-django's transactional_db."
+            )
         request.getfixturevalue("transactional_db")
         settings = request.getfixturevalue("settings")
         kept = {"master_key": "", "master_key_file": None, "config_url": "", "mail": False}
@@ -229,15 +237,22 @@ def _use_throwaway(request: Any, home: Path) -> None:
         startup.prepare()
 
 
+def _offline(request: Any, tmp_path_factory: Any) -> Iterator[Offline]:
+    """An `Offline`, in a throwaway home that holds no earlier test's runs."""
+    _use_throwaway(request, tmp_path_factory.getbasetemp() / "bizbuddy")
+    startup.apart(_forget_runs)()
+    with Offline() as world:
+        yield world
+
+
+def _in_a_project(request: Any, tmp_path_factory: Any, transactional_db: None) -> Iterator[Offline]:
+    """An `Offline`, on the project's test database and in a throwaway home."""
+    yield from _offline(request, tmp_path_factory)
+
+
 with suppress(ImportError):  # the fakes work without pytest
     import pytest
 
-    @pytest.fixture
-    def offline(
-        request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
-    ) -> Iterator[Offline]:
-        """An `Offline`, in a throwaway home that holds no earlier test's runs."""
-        _use_throwaway(request, tmp_path_factory.getbasetemp() / "bizbuddy")
-        startup.apart(_forget_runs)()
-        with Offline() as world:
-            yield world
+    _hosted = "pytest_django" in sys.modules and startup.has_settings() and not startup.is_script
+    _chosen: Callable[..., Iterator[Offline]] = _in_a_project if _hosted else _offline
+    offline = pytest.fixture(_chosen, name="offline")

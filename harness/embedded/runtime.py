@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from harness import chores
+from harness import chores, models
 from harness.calls.context import Effects
 from harness.embedded import hooked, hooks, startup
 from harness.engine import doorbell, worker
@@ -46,12 +46,14 @@ def start(*, general: bool = False) -> Worker:
     global _ours, _chores
     startup.prepare()
     with _starting:
-        if here := worker.local():
-            return here
-        here = Worker(effects(LIVE, hooks.of), general=general or is_alone())
-        here.start()
-        _ours, doorbell.here = here, here.hear
-        if here.general:
+        if (here := worker.local()) is None:
+            here = Worker(effects(LIVE, hooks.of), general=general or is_alone())
+            here.start()
+            _ours, doorbell.here = here, here.hear
+        elif general and not here.general:
+            here.general = True
+            models.Worker.objects.filter(pk=here.id).update(general=True)
+        if here is _ours and here.general and not _chores:
             _chores = chores.Chores()
             _chores.start()
         return here

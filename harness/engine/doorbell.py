@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Callable
 
+from celery import current_app  # not lazily: two threads can't import Celery at once
+
 from harness.threads import Batcher
 
 TASK = "harness.advance"
@@ -13,14 +15,10 @@ log = logging.getLogger(__name__)
 
 def has_broker() -> bool:
     """Without one, Celery would try a RabbitMQ on this host that nobody asked for."""
-    from celery import current_app
-
     return bool(current_app.conf.broker_write_url or current_app.conf.broker_url)
 
 
 def through_celery(run_ids: list[str]) -> None:
-    from celery import current_app
-
     if has_broker():
         current_app.send_task(TASK, [run_ids], retry=False, ignore_result=True)
 

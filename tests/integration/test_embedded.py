@@ -18,6 +18,8 @@ import harness
 from harness import Agent, CompileError, Hooks, Model, ToolContext, ToolError, Veto, tool
 from harness.dsl.repository import compile_files
 from harness.embedded import hooks, runtime
+from harness.engine import accept
+from harness.engine.requests import Request
 from harness.models import Action, Run
 from harness.testing import Offline, call, error
 from harness.tools import python
@@ -567,3 +569,20 @@ def test_a_run_that_nobody_waits_for_is_forgotten_in_time(monkeypatch):
     monkeypatch.setattr(runtime, "TIDY_EVERY", 0)
     agent.run()
     assert first.status == "queued" and not runtime.start().own
+
+
+def test_a_released_agent_runs_here_when_there_is_no_other_worker(world):
+    world.agent("- {id: s, type: set, output: 7}")
+    world.person("cody")
+    world.worker.stop()
+    harness.add_hooks(diary := Diary())
+    try:
+        assert harness.invoke("a", account="cody", wait=30).output == 7
+    finally:
+        harness.remove_hooks(diary)
+    assert diary.lines == ["run a", "completed"]
+
+    accepted = accept.invoke(world.person("cody"), "a", Request({}))
+    assert runtime.start().take([accepted.run.id]) == 0
+    harness.start_worker()
+    eventually(lambda: Run.objects.get(pk=accepted.run.id).status == "completed")
