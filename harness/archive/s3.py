@@ -12,7 +12,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from harness.errors import Unavailable
 from harness.models import connections
 
-PART = 16 << 20  # S3 takes 10,000 parts, so a day may hold 160 GB
+PART = 8 << 20  # S3 takes 10,000 parts, so a day may hold 80 GB
 _CONFIG = Config(connect_timeout=5, read_timeout=30, retries={"total_max_attempts": 2})
 
 

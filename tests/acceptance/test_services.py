@@ -129,7 +129,7 @@ def test_the_master_key_moves_into_vault_rotates_there_and_moves_out(
     vault.post("transit/keys/bizbuddy/config", min_decryption_version=2)
     assert start_up() == opened
 
-    for key, complaint in {"another": "authentication failed", "none": "not found"}.items():
+    for key, complaint in {"another": "invalid ciphertext", "none": "not found"}.items():
         configure(master_key=f"vault:transit/{key}")
         with pytest.raises(SetupError, match=complaint):
             start_up()
