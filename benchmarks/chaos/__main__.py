@@ -1,6 +1,7 @@
 """`python -m benchmarks.chaos`. Exits 1 if a promise was broken."""
 
 import argparse
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -15,12 +16,15 @@ def main():
     parser.add_argument("--seed", type=int, default=Size.seed)
     parser.add_argument("--refunds", type=int, default=Size.refunds)
     parser.add_argument("--faults", type=int, default=Size.faults)
-    parser.add_argument("--seconds", type=int, default=Size.seconds, help="to spread both over")
+    parser.add_argument(
+        "--seconds", type=int, default=Size.seconds, help="the least that the refunds take"
+    )
     parser.add_argument("--lease", type=int, default=Size.lease)
     size = Size(**vars(parser.parse_args()))
     folder = Path(tempfile.mkdtemp(prefix="bizbuddy-chaos-"))
     print(f"{size}\nEach process's log is in {folder}.", flush=True)
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it stops what it started
     report = run(size, folder)
 
     for title, counts in report.figures.items():

@@ -107,12 +107,16 @@ class Storm:
             else:
                 turn = turn or dice.sample(processes, len(processes))
                 victim = turn.pop()
-            at = (n + dice.random()) * size.seconds / size.faults
+            at = int((n + dice.random()) * size.refunds / size.faults)
             self.timelines[victim].append((at, kind, dice.random()))
 
-    def afflict(self, victim, began):
+    def afflict(self, victim, people):
+        """A fault is due at a count of accepted refunds, so it meets traffic on any machine."""
         for at, kind, severity in self.timelines[victim]:
-            time.sleep(max(0, began + at - time.monotonic()))
+            while len(people.accepted) < at and not people.gone_home.wait(0.05):
+                pass
+            if people.gone_home.is_set():
+                return
             self.begun[kind] += 1
             if isinstance(victim, Process):
                 self.check(victim)
@@ -122,7 +126,7 @@ class Storm:
                     client.flushall()
             else:
                 victim.stop()
-                time.sleep(severity * 3)
+                time.sleep(severity * 2)
                 victim.start()
 
     def check(self, process):

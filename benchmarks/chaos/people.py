@@ -4,12 +4,13 @@ import random
 import threading
 import time
 from collections import Counter
+from contextlib import suppress
 
 import httpx
 
 from benchmarks.chaos.shop import TIMEOUT
 
-PATIENCE = 4  # for one request; a frozen server never answers
+PATIENCE = 6  # for one request; a frozen server never answers
 
 
 class People:
@@ -20,6 +21,15 @@ class People:
         self.gone_home = threading.Event()
         self._own = threading.local()
         self._first_seen = {}
+        self._silent = set()
+
+    def watch(self, url):
+        """As a load balancer does: a server that fails gets no traffic until it is healthy."""
+        while not self.gone_home.wait(0.2):
+            if url in self._silent:
+                with suppress(httpx.TransportError):
+                    httpx.get(f"{url}/health", trust_env=False, verify=False)
+                    self._silent.discard(url)
 
     def ask(self, who, path, body=None, key=None, expect=(200,), **query):
         """Repeats the request until a server answers it. None if the run is over first."""
@@ -27,15 +37,18 @@ class People:
             self._own.http = httpx.Client(timeout=PATIENCE, trust_env=False, verify=False)
         headers = {"Authorization": f"Bearer {self.tokens[who]}"}
         headers |= {"Idempotency-Key": key} if key else {}
-        urls = random.sample(self.urls, len(self.urls))
         while not self.gone_home.is_set():
-            urls.append(urls.pop(0))
-            method, url = "GET" if body is None else "POST", f"{urls[0]}/api/v1{path}"
+            if not (up := [url for url in self.urls if url not in self._silent]):
+                time.sleep(0.2)
+                continue
+            server = random.choice(up)
+            method, url = "GET" if body is None else "POST", f"{server}/api/v1{path}"
             try:
                 reply = self._own.http.request(
                     method, url, json=body, headers=headers, params=query
                 )
             except httpx.TransportError:
+                self._silent.add(server)
                 self.counts["requests repeated for want of an answer"] += 1
             else:
                 if reply.status_code in expect:
@@ -43,7 +56,7 @@ class People:
                 self.counts[f"requests repeated after a {reply.status_code}"] += 1
                 if reply.status_code not in (429, 503):
                     self.surprises.append(f"{reply.status_code} from {method} {path}")
-            time.sleep(0.5)
+                time.sleep(0.5)
         return None
 
     def everything(self, path, **query):

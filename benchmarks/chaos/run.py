@@ -16,8 +16,9 @@ from tests.support import servers
 from tests.support.installation import Installation
 from tests.support.waiting import eventually
 
-CALLERS = 100
+CALLERS = 200
 PROBES = 24
+FAULTS_BEHIND = 5
 SETTLES_WITHIN = 60
 
 
@@ -26,7 +27,7 @@ class Size:
     seed: int = 1
     refunds: int = 10_000
     faults: int = 100
-    seconds: int = 210
+    seconds: int = 200
     lease: int = int(Settings.lease)
 
 
@@ -52,6 +53,9 @@ def run(size, folder):
             BIZBUDDY_BROKER_URL=broker.new_database(),
             BIZBUDDY_VAR_SHOP=shop.stub.url,
             BIZBUDDY_LEASE=str(size.lease),
+            # Without cached bytecode, restarts take so long that little is ever up to be harmed.
+            PYTHONDONTWRITEBYTECODE="",
+            PYTHONPYCACHEPREFIX=str(folder / "bytecode"),
         )
         stack.callback(site.close)
         site.set_up(shops.CONFIG)
@@ -61,12 +65,15 @@ def run(size, folder):
         threads = stack.enter_context(ThreadPoolExecutor(16))
         stack.callback(people.gone_home.set)
         list(threads.map(Process.start, processes))
+        for url in people.urls:
+            threads.submit(people.watch, url)
 
         takeovers = [_time_takeover(worker, shop, people) for worker in processes[2:]]
         desks = [
             threads.submit(_staff, people, people.approvals, people.decide),
             threads.submit(_staff, people, people.attention, people.attend),
         ]
+        threads.submit(_show_progress, shop, people, storm, started)
         _drive(size, shop, people, storm, threads)
         for process in processes:
             storm.check(process)
@@ -122,6 +129,16 @@ def _time_takeover(worker, shop, people):
     return max(again) - killed_at
 
 
+def _show_progress(shop, people, storm, started):
+    while not people.gone_home.wait(20):
+        closed = sum(bool(order.closings) for order in shop.orders.values())
+        print(
+            f"{time.monotonic() - started:4.0f} s: {storm.begun.copy().total()} faults, "
+            f"{len(people.accepted):,} refunds accepted, {closed:,} ended",
+            flush=True,
+        )
+
+
 def _staff(people, look, act):
     with ThreadPoolExecutor(16) as desk:
         while not people.gone_home.wait(0.5):
@@ -130,16 +147,16 @@ def _staff(people, look, act):
 
 def _drive(size, shop, people, storm, threads):
     began = time.monotonic()
-    timelines = [threads.submit(storm.afflict, victim, began) for victim in storm.timelines]
+    timelines = [threads.submit(storm.afflict, victim, people) for victim in storm.timelines]
     with ThreadPoolExecutor(CALLERS) as callers:
         try:
             calls = []
             for n, order in enumerate(shop.orders.values()):
                 time.sleep(max(0, began + n * size.seconds / size.refunds - time.monotonic()))
                 # If the faults fall behind, the refunds wait, so that each fault meets traffic.
-                due = (n + 1) * size.faults // size.refunds - 1
-                eventually(lambda due=due: sum(storm.begun.copy().values()) >= due, 180)
-                calls.append(callers.submit(people.request_refund, order, wait=n // 2 % 2 * 2))
+                due = (n + 1) * size.faults // size.refunds - FAULTS_BEHIND
+                eventually(lambda due=due: storm.begun.copy().total() >= due, 180)
+                calls.append(callers.submit(people.request_refund, order, wait=n // 2 % 2))
             for work in timelines + calls:
                 work.result(180)
         except BaseException:
