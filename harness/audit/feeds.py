@@ -93,7 +93,7 @@ def _send_runs(lease: Lease) -> bool:
             events += fed.run.seq
     if not batch:
         return False
-    messages = [(fed.run.id, line) for fed, lines in _read(batch, lease) for line in lines]
+    messages = [(str(fed.run_id), line) for fed, lines in _read(batch, lease) for line in lines]
     _send(messages, lease)
     with transaction.atomic():
         # In id order, as `note_moved` takes them, or the two would deadlock.

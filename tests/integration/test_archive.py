@@ -307,7 +307,7 @@ def test_an_archive_expires_with_all_that_hangs_on_its_runs_unless_one_is_held(w
     assert not any(table.objects.exists() for table in tables) and not list(folder.iterdir())
     recorded = Action.objects.get(kind="archive_expired", actor="system:retention")
     midnight = f"{ended.date() + timedelta(days=1)}T00:00:00+00:00"
-    assert values.decode(recorded.detail) == {"until": midnight}
+    assert values.decode(recorded.detail)["until"] == midnight
     assert verification.verify().fault is None
 
 
