@@ -7,7 +7,7 @@ NEW_VENV = $(or $(PYTHON),$(error BizBuddy needs Python 3.11 or later)) -m venv
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint constraints
+.PHONY: demo test lint messages constraints
 
 # make demo ARGS='--bind 127.0.0.1:9000'
 demo: .venv/has-base
@@ -25,10 +25,14 @@ lint: .venv/has-lint
 	home=$$(mktemp -d) && trap 'rm -rf "$$home"' EXIT && \
 		BIZBUDDY_HOME=$$home BIZBUDDY_DATABASE_URL= $(BIN)/python manage.py makemigrations --check --dry-run
 
+messages: .venv/has-base
+	$(BIN)/python manage.py makemessages --all --no-location --no-obsolete --no-wrap --ignore tests --ignore benchmarks
+	$(BIN)/python manage.py compilemessages --ignore .venv
+
 # Pins the newest versions that pyproject.toml allows.
 constraints:
 	venv=$$(mktemp -d) && trap 'rm -rf "$$venv"' EXIT && $(NEW_VENV) "$$venv" && \
-		"$$venv/bin/python" $(INSTALL) --editable '.[test,lint]' && \
+		"$$venv/bin/python" $(INSTALL) --editable '.[test,lint,s3,kafka,milvus]' && \
 		pins=$$("$$venv/bin/python" -m pip list --format=freeze --exclude-editable --exclude pip --exclude setuptools) && \
 		printf '%s\n' '# Written by `make constraints`.' "$$pins" > constraints.txt
 

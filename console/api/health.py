@@ -5,6 +5,7 @@ from django.views.decorators.http import require_safe
 from console.api.base import Token, answer
 from harness.access.principals import May
 from harness.engine.sweeper import live_workers
+from harness.errors import Unavailable
 from harness.insights.workers import certificates
 
 
@@ -13,7 +14,7 @@ def health(request: HttpRequest) -> HttpResponse:
     """200 while runs can be accepted. With no worker they are still accepted, and wait."""
     try:
         workers, viewer = live_workers().count(), Token()(request)
-    except Error:
+    except (Error, Unavailable):
         return answer({"status": "down"}, 503)
     body: dict[str, object] = {"status": "ok" if workers else "degraded"}
     if viewer and viewer.may(May.READ):

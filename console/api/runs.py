@@ -6,6 +6,7 @@ from django.http import HttpResponse, HttpResponseBase
 from ninja import Query, Router
 from pydantic import AwareDatetime, BaseModel, Field
 
+from console.api.audit import TrailEntry
 from console.api.base import (
     Body,
     Label,
@@ -57,18 +58,10 @@ class RunOut(BaseModel):
     ended_at: datetime | None
 
 
-class EventOut(BaseModel):
-    id: str
+class EventOut(TrailEntry):
     seq: int
-    at: datetime
-    kind: str
-    status: Literal["STARTED", "SUCCESS", "FAILED", "SKIPPED"]
-    step: str | None
     address: str | None
-    target: str | None = Field(description="The tool or the model.")
-    actor: str | None
     usage: dict[str, Any]
-    payload: dict[str, Any]
 
 
 class RunFilter(Paging, Period):
@@ -235,7 +228,7 @@ def _events(found: trail.Trail, paging: Paging) -> HttpResponse:
     if not cursor.isdecimal():
         raise Invalid("This cursor didn't come from this list.", "cursor")
     end = int(cursor) + paging.limit
-    items = (trail.as_json(found.run, entry) for entry in found.entries[int(cursor) : end])
+    items = (trail.as_json(found, entry) for entry in found.entries[int(cursor) : end])
     return listing(items, str(end) if end < len(found.entries) else None, paging, EventOut)
 
 

@@ -30,8 +30,8 @@ class ToolOut(ToolSummary):
     input_schema: dict[str, Any]
     output_schema: dict[str, Any]
     agents: list[str]
-    calls: int
-    errors: int
+    calls: int | None
+    errors: int | None
     p95_ms: int | None
     circuit: dict[str, Any]
 
@@ -62,7 +62,7 @@ def list_tools(request: Request, query: Query[ToolFilter]) -> HttpResponse:
 
 @router.get("/tools/{name}", response=responses(ToolOut))
 def get_tool(request: Request, name: str) -> HttpResponse:
-    """Its figures are for the last 24 hours."""
+    """Its figures are for the last 24 hours, and null for a tenant's account: they count every tenant."""
     tool = catalog.find(request.auth, name)
     compiled, figures, circuit = (
         catalog.compiled(tool),
@@ -70,13 +70,12 @@ def get_tool(request: Request, name: str) -> HttpResponse:
         catalog.open_circuits(name).first(),
     )
     why = {"by": circuit.by, "reason": circuit.reason, "since": circuit.since} if circuit else {}
+    traffic = {"calls": figures.calls, "errors": figures.errors, "p95_ms": figures.p95}
     details = {
         "input_schema": compiled.input.json,
         "output_schema": compiled.output.json,
         "agents": catalog.users(name),
-        "calls": figures.calls,
-        "errors": figures.errors,
-        "p95_ms": figures.p95,
+        **(dict.fromkeys(traffic) if request.auth.tenant else traffic),
         "circuit": {"open": circuit is not None, **why},
     }
     return answer(_summary(tool) | details)

@@ -29,7 +29,10 @@ To serve it, have someone other than its author release it:
 
   bizbuddy user add olivia --role admin --role caller --email olivia@example.com
   bizbuddy sync {where} --release --as olivia
-  bizbuddy serve""")
+  bizbuddy token add olivia
+  bizbuddy serve
+
+Then sign in, or call POST /api/v1/agents/hello/invoke with that token.""")
 
 
 @click.command()

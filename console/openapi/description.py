@@ -37,6 +37,12 @@ def first_sentence(text: Json) -> str:
     return " ".join(str(text or "").split()).partition(". ")[0][:300]
 
 
+def kinds(schema: dict[str, Json]) -> set[str]:
+    """Its types other than null."""
+    given = schema.get("type", [])
+    return set(given if isinstance(given, list) else [given]) - {"null"}
+
+
 class Schemas:
     """What we send is held to the description. A reply is held only to its types, because real
     servers leave out fields that they promise and add choices, and a write is done by then."""
@@ -53,13 +59,19 @@ class Schemas:
         schema = {key: source[key] for key in (_KEPT if self.sent else ("type",)) if key in source}
         if self.sent and source.get("description"):
             schema["description"] = first_sentence(source["description"])
+        choices = source.get("anyOf") or source.get("oneOf") or ()
+        real = [x for x in choices if resolved(self.document, x).get("type") != "null"]
+        if len(choices) == 2 and len(real) == 1:  # how OpenAPI 3.1 says nullable
+            schema = self.convert(real[0], above) | schema
+            source = source | {"nullable": True}
         if "items" in source:
-            schema |= {"type": "array", "items": self.convert(source["items"], above)}
+            schema = {"type": "array"} | schema | {"items": self.convert(source["items"], above)}
         if "properties" in source or "allOf" in source:
             schema = self._object(source, above) | schema
-        if isinstance(schema.get("type"), str) and (source.get("nullable") or not self.sent):
-            schema["type"] = [schema["type"], "null"]
-            if "enum" in schema:
+        if source.get("nullable") or not self.sent or "null" in schema.get("type", ()):
+            if named := sorted(kinds(schema)):
+                schema["type"] = [*named, "null"]
+            if None not in schema.get("enum", [None]):
                 schema["enum"] = [*schema["enum"], None]
         return schema
 

@@ -1,5 +1,6 @@
 """Turn a whole description into tool files. No file that exists is overwritten."""
 
+import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,8 @@ from harness.dsl.compile_tool import compile_tool
 from harness.dsl.problems import Document, Place, Problem
 
 TIMES_LARGER = 20  # than a config file may be
+
+_ESCAPE = re.compile(rb"\\(?:\\|(ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}))", re.IGNORECASE)
 
 _HEAD = (
     "# Imported from OpenAPI. Check auth_level, sensitivity and personal, and add permissions.\n"
@@ -26,7 +29,7 @@ class Imported:
 
 
 def import_tools(file: Path, folder: Path, prefix: str | None) -> Imported:
-    document = loader.load(str(file), file.read_bytes(), TIMES_LARGER)
+    document = loader.load(str(file), _joined(file.read_bytes()), TIMES_LARGER)
     result, root = Imported(document.problems), Place(document)
     if not document.problems and not _is_openapi_3(document):
         root.error(
@@ -56,6 +59,11 @@ def import_tools(file: Path, folder: Path, prefix: str | None) -> Imported:
             else:
                 _write(folder / "tools" / f"{name}.yaml", text, result)
     return result
+
+
+def _joined(data: bytes) -> bytes:
+    """JSON escapes an emoji as two halves, which the YAML parser refuses."""
+    return _ESCAPE.sub(lambda x: json.loads(b'"%s"' % x[0]).encode() if x[1] else x[0], data)
 
 
 def _is_openapi_3(document: Document) -> bool:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from console.openapi.description import Inexpressible, Schemas, first_sentence, resolved
+from console.openapi.description import Inexpressible, Schemas, first_sentence, kinds, resolved
 from harness.dsl import schemas
 from harness.dsl.problems import Document
 from harness.values import Json
@@ -92,12 +92,12 @@ class Operation:
                 schema["description"] = text
             required = where == "path" or bool(parameter.get("required"))
             style = parameter.get("style", "form" if where == "query" else "simple")
-            if where == "cookie" or schema.get("type") == "object" or style in ("matrix", "label"):
+            if where == "cookie" or kinds(schema) == {"object"} or style in ("matrix", "label"):
                 raise Inexpressible(
                     f"the parameter '{name}' is a cookie, an object or in {style} style"
                 )
             value = self._take(name, schema, required, where)
-            if schema.get("type") == "array" and not (
+            if kinds(schema) == {"array"} and not (
                 where == "query" and parameter.get("explode", style == "form")
             ):
                 between = {"spaceDelimited": " ", "pipeDelimited": "|"}.get(style, ",")
@@ -161,6 +161,9 @@ class Operation:
             # One field, because a server may take a null for "clear this".
             self.http["json"] = self._take("body", schema, True, "request")
         elif _FORM in media:
+            fields = schema.get("properties", {}).values()
+            if not fields or any("object" in kinds(x.get("items", x)) for x in fields):
+                raise Inexpressible("its form has no fixed fields, or one that holds an object")
             needed = schema.get("required", ())
             self.http["form"] = {
                 name: self._take(name, child, name in needed, "form")
@@ -182,7 +185,7 @@ class Operation:
         ]
         media = next((content[x] for content in good for x in content if "json" in x), None)
         schema = Schemas(self.document, sent=False).convert((media or {}).get("schema"))
-        return schema if schema.get("type") in (["object", "null"], ["array", "null"]) else None
+        return schema if kinds(schema) in ({"object"}, {"array"}) else None
 
 
 def _personal_fields(output: dict[str, Json]) -> Iterator[str]:

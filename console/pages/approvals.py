@@ -58,7 +58,7 @@ def _show(request: Request, approval_id: str, reason: str | None) -> HttpRespons
     asked = next((e for e in journal.entries if e.payload.get("id") == found.pk), None)
     earlier = [
         stage
-        for stage in timeline.stages(journal)
+        for stage in (timeline.stages(journal) if asked else ())
         if asked
         and stage.status == "completed"
         and stage.output

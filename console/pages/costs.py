@@ -1,6 +1,7 @@
 """What models and tools have cost, and the limits on that."""
 
 from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from typing import Any
 
 from django import forms
@@ -71,6 +72,15 @@ def costs(request: Request) -> HttpResponse:
     days = {row["day"]: row for row in ledger.report(viewer, first, last, ["day"], **equal)}
     every_day = [days.get(first + timedelta(n), {}) for n in range((last - first).days + 1)]
     tokens = [day.get("input_tokens", 0) + day.get("output_tokens", 0) for day in every_day]
+    listed = limits.visible_to(viewer)
+    edited = request.POST.get("tenant", request.GET.get("limits_of", "*"))
+    # Saving replaces them all, so the form starts from what is set.
+    present = next((limit for limit in listed if limit["tenant"] == edited), {})
+    typed = request.POST or {
+        k: f"{Decimal(v).normalize():f}"
+        for k, v in present.items()
+        if k in limits.Limits.model_fields and v is not None
+    }
     context = {
         "search": search,
         "first": first,
@@ -81,10 +91,9 @@ def costs(request: Request) -> HttpResponse:
         "total": {name: sum(day[name] for day in days.values()) for name in ledger.COLUMNS},
         "cost_chart": charts.daily([day.get("cost", 0) for day in every_day], first),
         "token_chart": charts.daily(tokens, first),
-        "limits": limits.visible_to(viewer),
-        "kinds": [
-            (name, WORDS[name], request.POST.get(name, "")) for name in limits.Limits.model_fields
-        ],
+        "limits": listed,
+        "edited": edited,
+        "kinds": [(name, WORDS[name], typed.get(name, "")) for name in limits.Limits.model_fields],
         "may_set": viewer.may(May.ADMINISTER) and not viewer.tenant,
     }
     return render(request, "costs.html", context)

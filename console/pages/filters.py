@@ -208,3 +208,8 @@ def signal(value: float | Decimal | None, name: str) -> str:
 @register.filter
 def entry(mapping: dict[str, Json], key: str) -> Json:
     return mapping.get(key)
+
+
+@register.filter
+def line(value: Json) -> str:
+    return values.one_line(value)

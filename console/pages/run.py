@@ -32,6 +32,8 @@ def run(request: Request, run_id: str) -> HttpResponse:
 
 def _show(request: Request, found: trail.Trail, *, revealed: bool = False) -> HttpResponse:
     viewer, shown = request.principal, found.run
+    if found.erased:
+        return render(request, "runs/erased.html", {"run": shown, "trail": found})
     stages, plan = timeline.stages(found), plans.compiled(shown.version_id).plan
     waiting = visibility.approvals(viewer).filter(run=shown, status="pending").select_related("run")
     held = [
@@ -57,7 +59,8 @@ def _show(request: Request, found: trail.Trail, *, revealed: bool = False) -> Ht
         "held": held,
         "stop": next(
             (
-                x | {"again": interventions.as_much_again(plan, at, x["limit"])}
+                x
+                | {"again": interventions.as_much_again(plan, found.state.accepted, at, x["limit"])}
                 for at, x in found.state.stopped.items()
             ),
             None,
@@ -83,7 +86,7 @@ def event(request: Request, run_id: str, seq: int) -> HttpResponse:
     return render(
         request,
         "runs/event.html",
-        {"run": found.run, "event": trail.as_json(found.run, found.entries[seq - 1])},
+        {"run": found.run, "event": trail.as_json(found, found.entries[seq - 1])},
     )
 
 

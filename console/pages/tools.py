@@ -61,7 +61,8 @@ def tool(request: Request, name: str) -> HttpResponse:
 
 
 def _fields_to_try(request: Request, name: str) -> list[dict[str, object]] | None:
-    if not (request.principal.may(May.OPERATE) and (released := trying.as_released(name))):
+    viewer = request.principal
+    if viewer.tenant or not (viewer.may(May.OPERATE) and (released := trying.as_released(name))):
         return None
     return [
         {"name": field, "type": of, "value": request.POST.get(f"input.{field}", "")}
@@ -71,7 +72,7 @@ def _fields_to_try(request: Request, name: str) -> list[dict[str, object]] | Non
 
 @action(back_to=tool)
 def try_tool(request: Request, name: str) -> HttpResponse:
-    request.principal.require(May.OPERATE)
+    request.principal.require_for_everyone(May.OPERATE)
     typed = {
         k.removeprefix("input."): v
         for k, v in request.POST.dict().items()

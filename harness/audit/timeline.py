@@ -1,6 +1,7 @@
 """A run's events, grouped by the step that they belong to, in the order that the steps began."""
 
 from dataclasses import dataclass, field
+from itertools import chain
 
 from harness.audit.trail import Trail
 from harness.dsl import config, plan
@@ -24,7 +25,10 @@ class Stage:
 
     @property
     def target(self) -> str:
-        return next((entry.target for entry in self.entries if entry.target), "")
+        calls = (entry for entry in self.entries if entry.target)
+        # A loop first embeds its question, to recall, but the model that it talks to says more.
+        talks = (entry for entry in self.entries if "turn" in entry.usage)
+        return next((entry.target for entry in chain(talks, calls)), "")
 
     @property
     def repeats_answer(self) -> bool:

@@ -55,6 +55,9 @@ def _check_actions(report: Report) -> None:
     report.actions = Action.objects.count()
     if seq := actions.first_break(listing.every(Action.objects.all(), oldest_first=True)):
         raise Broken(f"Action {seq} was changed, moved or removed.")
+    for action in Action.objects.filter(kind__in=actions.EXCUSES):
+        if not actions.is_proven(action):
+            raise Broken(f"Action {action.seq} was made up: BizBuddy didn't record it.")
 
 
 def _check_runs(report: Report) -> None:

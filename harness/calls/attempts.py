@@ -87,7 +87,7 @@ def note_if_interrupted(context: Context, address: str) -> None:
         "model": call.target,
         "input_tokens": call.estimate,
         "estimated": True,
-        "assumed_cost": 0,
+        "assumed_cost": call.estimated_cost,
     }
     context.journal.record(
         Entry(Kind.CALL_FAILED, address, payload, call.target, usage=usage if call.estimate else {})

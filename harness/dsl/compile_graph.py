@@ -42,6 +42,9 @@ class Graphs:
             self.outputs[name] = types.object_of(output=step.output_type)
             if (step.when and not step.for_each) or step.skipped_with & self.usage.skippable:
                 self.usage.skippable.add(name)
+            own = step.question and step.question.recheck
+            if own and any(x.recheck for x in step.questions if x is not step.question):
+                own.at.key_error("the step's tool has a recheck too; only one can come last")
             for recheck in filter(None, (question.recheck for question in step.questions)):
                 if tool := recheck_tool(recheck, self.catalog):
                     self.usage.tools[tool.name] = tool

@@ -108,15 +108,15 @@ def raise_limit(
     """Let a stopped loop go on. By default it gets as much again of what it ran out of."""
     operator.require(May.OPERATE)
     run = visibility.run(operator, run_id)
-    stopped = reader.fold(run.trace_id, reader.entries(run)).stopped
-    if not stopped:
+    state = reader.fold(run.trace_id, reader.entries(run))
+    if not (stopped := state.stopped):
         raise Conflict(_("This run has not stopped at a limit."))
     plan = plans.compiled(run.version_id).plan
     with transaction.atomic():
         if not signals.nudge(run.id, head=run.head):
             raise Conflict(_("The run has just moved on. Look at it again."))
         for address, stop in stopped.items():
-            again = as_much_again(plan, address, stop["limit"])
+            again = as_much_again(plan, state.accepted, address, stop["limit"])
             more = again | {
                 k: x
                 for k, x in (("turns", turns), ("tokens", tokens), ("cost", cost))
@@ -127,15 +127,18 @@ def raise_limit(
     return run
 
 
-def as_much_again(plan: Plan, address: str, limit: str) -> dict[str, Json]:
-    budget = plan.config.budget if limit == "budget" else None
+def as_much_again(
+    plan: Plan, accepted: dict[str, Json], address: str, limit: str
+) -> dict[str, Json]:
+    own = plan.config.budget.model_dump(exclude_none=True) if plan.config.budget else {}
+    budget = accepted.get("budget", {}) | own if limit == "budget" else {}  # a parent's, or its own
     turns = (
         getattr(plan.steps[unit_of(address).step].config, "max_turns", 0) if limit == "turns" else 0
     )
     return {
         "turns": turns,
-        "tokens": (budget and budget.tokens) or 0,
-        "cost": (budget and budget.cost) or 0,
+        "tokens": budget.get("tokens") or 0,
+        "cost": budget.get("cost") or 0,
     }
 
 

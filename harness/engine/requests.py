@@ -29,6 +29,7 @@ class Invocation(BaseModel):
     )
     callback_url: str | None = Field(
         default=None,
+        min_length=1,
         max_length=2000,
         pattern=_PLAIN,
         description="Gets the run, signed, when it ends.",

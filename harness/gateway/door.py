@@ -90,6 +90,7 @@ def ask(context: Context, address: str, step: plan.Step, turn: Turn) -> Json:
         limit, quote = budgets.limit_of(context.identity.tenant), spending.quote(model, prompt)
         allowed = spending.within_run_budget(context, quote)
         first["estimate"] = quote.input_tokens
+        first["estimated_cost"] = quote.input_tokens * quote.input_price
         if context.budget:
             first["reserved"] = list(allowed.spend)
         holdback = None

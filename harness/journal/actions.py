@@ -8,6 +8,7 @@ from django.db import IntegrityError, transaction
 from harness import values
 from harness.models import Action, Change
 from harness.models.ids import moment
+from harness.net.keys import keyring
 from harness.threads import now_ms
 from harness.values import Json
 
@@ -35,6 +36,9 @@ CHANGE_LOG = (
 )
 """The kinds that change what runs, or how. The rest are about single runs and accounts."""
 
+EXCUSES = ("archive_expired", "database_restored")
+"""They explain missing runs and seals, so one that was merely written to the table mustn't count."""
+
 
 def record(
     kind: str,
@@ -50,9 +54,12 @@ def record(
     """Call it last in a transaction: writers queue on the chain's end while they hold their locks."""
     while True:
         last = Action.objects.order_by("-seq").values_list("seq", "hash").first() or (0, b"")
+        at = now_ms()
+        if kind in EXCUSES:
+            detail["proof"] = _proof(last[0] + 1, at, kind, detail)
         action = Action(
             seq=last[0] + 1,
-            at=moment(now_ms()),
+            at=moment(at),
             kind=kind,
             actor=actor,
             tenant=tenant,
@@ -70,6 +77,16 @@ def record(
         except IntegrityError:
             continue  # someone else took that place in the chain
         return action
+
+
+def _proof(seq: int, at: int, kind: str, detail: dict[str, Json]) -> str:
+    said = {name: value for name, value in detail.items() if name != "proof"}
+    return keyring().digest("excuse", values.encode([seq, at, kind, said])).hex()
+
+
+def is_proven(action: Action) -> bool:
+    detail, at = values.decode(action.detail), round(action.at.timestamp() * 1000)
+    return bool(detail.get("proof") == _proof(action.seq, at, action.kind, detail))
 
 
 def _link(previous: bytes, a: Action) -> bytes:

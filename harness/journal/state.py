@@ -36,6 +36,7 @@ class Call:
     interrupted_until: int = 0  # until then, a worker that was only frozen may still send it
     held: str = ""  # why an operator was asked
     estimate: int = 0  # the tokens sent to a model
+    estimated_cost: Json = 0
     child: str = ""  # the run that it started and is waiting for
     child_spent: tuple[int, Decimal | int] = (0, 0)  # its tokens and cost, as counted so far
     active_at: int = 0  # the run's own clock at the first attempt
@@ -179,6 +180,7 @@ class RunState:
             call = self.calls[e.address] = Call(e.target, active_at=self.active_ms(e.at))
         call.note_request(payload)
         call.first_at, call.estimate = call.first_at or e.at, payload.get("estimate", 0)
+        call.estimated_cost = payload.get("estimated_cost", 0)
         if "reserved" in payload:
             self.reserved[e.address] = payload["reserved"]
         call.attempts += 1

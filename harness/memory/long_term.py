@@ -9,7 +9,7 @@ from harness.access.principals import May, Principal
 from harness.calls.context import Context
 from harness.dsl import plan
 from harness.errors import NotFound
-from harness.journal import actions
+from harness.journal import actions, masking
 from harness.memory import keepsakes, vectors
 from harness.models import Memory, connections
 from harness.net.keys import keyring, subject_digest
@@ -69,7 +69,7 @@ def visible_to(viewer: Principal, subject: str | None = None) -> QuerySet[Memory
 
 
 def masked_text(memory: Memory) -> str:
-    known = Known(memory.run.trace_id)
+    known = Known(memory.run.trace_id, masking.current())
     text: str = known.mask(keepsakes.open_for(known, memory.run, memory.sealed))
     return text
 

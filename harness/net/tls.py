@@ -41,6 +41,8 @@ def credentials(settings: dict[str, Json]) -> Credentials:
         return found
     with _loading:
         found, now = _loaded.get(key), datetime.now(UTC)
+        if found and time.monotonic() - found.looked_at < LOOK_EVERY:
+            return found  # the call ahead has just looked, and may have waited long for Vault
         try:
             if not found or found.stamps != _stamps(settings) or (found.renew_at or now) < now:
                 found = _loaded[key] = _load(settings)

@@ -91,13 +91,9 @@ class Known:
         self.unrecorded.clear()
 
     def within(self, value: Json) -> list[tuple[str, str]]:
-        """The personal values in `value`, with their kinds, for another run to take in."""
+        """The personal values in `value`, with their placeholders, for another run to take in."""
         masked = values.encode(self._walk(value, Level.KNOWN, "")).decode()
-        found = {
-            self._originals[x]: x.split("_")[1]
-            for x in PLACEHOLDER.findall(masked)
-            if x in self._originals
-        }
+        found = {self._originals[x]: x for x in PLACEHOLDER.findall(masked) if x in self._originals}
 
         def look(leaf: Json) -> None:
             if isinstance(leaf, str) and leaf in self._pairs:
@@ -107,11 +103,13 @@ class Known:
         return list(found.items())
 
     def take_in(self, personal: Iterable[Sequence[str]]) -> None:
-        for text, kind in personal:
-            if kind.startswith(_PAIRED):
-                self.pair(text, kind.removeprefix(_PAIRED))
+        """The other run's placeholders are renamed: here they may stand for someone else."""
+        ours: dict[str, str] = {}
+        for text, theirs in sorted(personal, key=lambda each: each[1].startswith(_PAIRED)):
+            if theirs.startswith(_PAIRED):
+                self.pair(text, PLACEHOLDER.sub(lambda x: ours.get(x[0], x[0]), theirs[1:]))
             else:
-                self.add(text, kind)
+                ours[theirs] = self.add(text, theirs.split("_")[1])
 
     def learn(self, value: Json, marks: Iterable[Mark]) -> Json:
         """Note what lies at the marks, and return `value` with those places masked."""

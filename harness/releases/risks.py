@@ -1,6 +1,7 @@
 """What a change will do differently, in plain words, the weightiest first."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -41,7 +42,14 @@ def _tools(old: Plan | None, new: Plan) -> Iterator[Risk]:
     for name, tool in new.tools.items():
         if name in before:
             yield from _tool(before[name], tool)
-        elif not tool.writes:
+            continue
+        if tool.config.mcp and tool.config.mcp.command:
+            yield Risk(
+                True,
+                _("`%(name)s` starts the program `%(where)s` on the server.")
+                % {"name": name, "where": _destination(tool.config)},
+            )
+        if not tool.writes:
             yield Risk(False, _("Now calls `%s`, which reads.") % name)
         elif tool.question:
             yield Risk(True, _("Now calls `%s`, which writes and can ask for approval.") % name)
@@ -49,6 +57,20 @@ def _tools(old: Plan | None, new: Plan) -> Iterator[Risk]:
             yield Risk(True, _("Now calls `%s`, which writes without approval.") % name)
     for name in sorted(before.keys() - new.tools.keys()):
         yield Risk(False, _("No longer calls `%s`.") % name)
+
+
+def _destination(tool: config.Tool) -> str:
+    """Where its input and its secrets go."""
+    if http := tool.http:
+        return f"{http.method} {http.url}" + (f", {http.oauth2.token_url}" if http.oauth2 else "")
+    if tool.mcp:
+        return tool.mcp.url or shlex.join(
+            [*map("=".join, tool.mcp.env.items()), *(tool.mcp.command or ())]
+        )
+    if tool.sql:
+        return tool.sql.source
+    server = tool.confluence or (tool.vector_search and tool.vector_search.milvus)
+    return server.url if server else "BizBuddy"
 
 
 def _tool(old: Tool, new: Tool) -> Iterator[Risk]:
@@ -76,8 +98,7 @@ def _tool(old: Tool, new: Tool) -> Iterator[Risk]:
         yield Risk(
             True, _("`%s` has a new idempotency key, so it won't recognise earlier calls.") % name
         )
-    if b.http and (not a.http or (a.http.url, a.http.method) != (b.http.url, b.http.method)):
-        where = f"{b.http.method} {b.http.url}"
+    if _destination(a) != (where := _destination(b)):
         yield Risk(True, _("`%(name)s` now goes to `%(where)s`.") % {"name": name, "where": where})
     elif any(getattr(a, kind) != getattr(b, kind) for kind in config_kinds.TOOL_KINDS):
         yield Risk(new.writes, _("The request of `%s` has changed.") % name)

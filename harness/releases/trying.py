@@ -47,7 +47,7 @@ def from_form(tool: plan.Tool, typed: dict[str, str]) -> dict[str, Json]:
 
 
 def run(operator: Principal, name: str, given: Json) -> Outcome:
-    operator.require(May.OPERATE)
+    operator.require_for_everyone(May.OPERATE)
     catalog.find(operator, name)
     if not (as_released(name) and (version := _serving(name))):
         raise Conflict(_("Only a read-only tool that a released agent uses can be tried."))

@@ -20,6 +20,7 @@ from harness.steps import (
     tool_call,
     wait,
 )
+from harness.tools.door import Unchecked
 from harness.values import Json
 
 _TYPES: dict[str, Callable[[Context, str, plan.Step, Scope], dict[str, Json]]] = {
@@ -59,7 +60,7 @@ def _answer(context: Context, address: str, step: plan.Step, scope: Scope) -> di
     try:
         return _TYPES[step.type](context, address, step, scope)
     except Failure as failure:
-        if failure.type not in OUTAGES:
+        if failure.type not in OUTAGES or isinstance(failure, Unchecked):
             raise
         outage = failure
     if step.fallback:

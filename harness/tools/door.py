@@ -29,6 +29,10 @@ RESTORED = {
 }
 
 
+class Unchecked(Failure):
+    """A recheck couldn't be read. No fallback may answer that: it would skip the approval."""
+
+
 @dataclass(slots=True)
 class Request:
     """What a step wants of a tool. The input is made only if the journal doesn't hold it."""
@@ -94,12 +98,11 @@ def matter(
         if is_approved and before and before.writes and address not in context.state.calls:
             _wait_for_circuit(context, address, before)  # or the facts could be hours old
         tool, wanted = context.plan.tools[recheck.config.tool], recheck.config.fields
-        facts = call_tool(
-            context,
-            address,
-            step,
-            Request(tool, lambda: recheck.input.render(scope), recheck.input.marks),
-        )
+        request = Request(tool, lambda: recheck.input.render(scope), recheck.input.marks)
+        try:
+            facts = call_tool(context, address, step, request)
+        except Failure as failure:
+            raise Unchecked(failure.type, failure.message) from None
         return {name: facts.get(name) for name in wanted} if wanted and isinstance(
             facts, dict
         ) else facts, tool.marks
@@ -172,7 +175,9 @@ def _approved_input(context: Context, address: str, step: plan.Step, request: Re
         if fault := tool.input.fault(tool_input):
             raise Failure(ErrorType.VALIDATION_ERROR, f"input of {tool.name}: {fault[1]}")
     about = tool.config.description or tool.name
-    for where, question in ((step_address, request.question), (address, tool.question)):
+    both = (step_address, request.question), (address, tool.question)
+    # The one with a recheck goes last, or its facts would age while the other waits.
+    for where, question in sorted(both, key=lambda each: bool(each[1] and each[1].recheck)):
         if question:
             scope = request.scope if where == step_address else context.tool_scope(tool_input)
             asked_about = matter(context, step, about, scope or {}, tool)

@@ -159,7 +159,7 @@ class Nginx(Server):
 @pytest.fixture
 def nginx(installation):
     server = Nginx(installation.port)
-    installation.env["BIZBUDDY_PUBLIC_URL"] = server.url
+    installation.env |= {"BIZBUDDY_PUBLIC_URL": server.url, "BIZBUDDY_BEHIND_PROXY": "1"}
     yield server.start()
     server.remove()
 
@@ -193,7 +193,6 @@ def test_behind_nginx_an_approver_follows_the_mail_signs_in_and_decides(
 
 
 @pytest.mark.deploy
-@pytest.mark.xfail(strict=True, reason="the throttle sees only the proxy's address")
 def test_behind_nginx_wrong_passwords_lock_out_only_the_address_that_sent_them(installation, nginx):
     installation.set_up(people=["fiona"]).serve()
     with nginx.visitor("127.0.0.2") as stranger, nginx.visitor("127.0.0.3") as fiona:

@@ -127,7 +127,6 @@ def test_a_recheck_that_cannot_read_the_facts_pays_nothing(world):
     assert paths(world.shop) == ["look", "look"]
 
 
-@pytest.mark.xfail(strict=True, reason="the fallback answers the outage of the recheck")
 def test_an_outage_of_the_recheck_does_not_let_a_fallback_pay_unasked(world):
     world.shop.on("/look", Answer(status=503))
     world.shop.on("/other", {"id": "paid"})
@@ -136,7 +135,6 @@ def test_an_outage_of_the_recheck_does_not_let_a_fallback_pay_unasked(world):
     assert paths(world.shop) == ["look"]
 
 
-@pytest.mark.xfail(strict=True, reason="the recheck is made before the tool's own approval")
 def test_facts_are_rechecked_after_the_last_of_two_approvals(world):
     world.shop.on("/look", {"status": "open"})
     run = ask(world, "title: Pay?", ", approval: {recheck: {tool: look}}")
@@ -163,3 +161,8 @@ def test_rechecked_facts_are_masked(world):
     assert "The facts now" in page
     assert shop.EMAIL not in shown
     assert "new@example.org" not in shown
+
+
+def test_two_rechecks_of_one_call_do_not_compile(world):
+    with pytest.raises(AssertionError, match="only one can come last"):
+        ask(world, "recheck: {tool: look}", ", approval: {recheck: {tool: look}}")

@@ -132,3 +132,14 @@ def test_limits_are_set_on_the_page_and_bad_ones_are_refused(world):
     assert (limit["tenant"], limit["cost_per_day"]) == ("north", Decimal("12.5"))
     world.add("tina", ["admin"], "south")
     assert world.get("tina", "/limits")["items"] == []
+
+
+def test_the_form_starts_from_the_limits_that_are_set_so_changing_one_keeps_the_rest(world):
+    set_limits(world, "north", tokens_per_day=5000, cost_per_month=12)
+    visit(world, "adam", "/costs/").follow("Edit").press("Set the limits", tokens_per_day="6000")
+    (limit,) = world.get("adam", "/limits")["items"]
+    assert (limit["tenant"], limit["tokens_per_day"], limit["cost_per_month"]) == (
+        "north",
+        6000,
+        12,
+    )

@@ -11,8 +11,6 @@ from tests.support import shop
 from tests.support.stub import HANG_UP, Answer, Gate, Stub
 from tests.support.waiting import eventually
 
-EMPTY = pytest.param("", marks=pytest.mark.xfail(strict=True, reason="it skips the check"))
-
 
 @pytest.fixture
 def hook(world):
@@ -110,7 +108,7 @@ def test_a_private_address_is_refused_unless_the_config_allows_it(world):
 
 
 @pytest.mark.parametrize(
-    "url", [EMPTY, "hook", "ftp://127.0.0.1/", "http://a:b@127.0.0.1/", "http://"]
+    "url", ["", "hook", "ftp://127.0.0.1/", "http://a:b@127.0.0.1/", "http://"]
 )
 def test_what_is_not_an_address_is_refused(world, hook, url):
     body = {"input": {"order_id": "small-1"}, "callback_url": url}

@@ -85,7 +85,6 @@ def test_one_tenants_operator_neither_sees_the_workers_nor_opens_a_circuit(world
     assert opening.status_code == 403
 
 
-@pytest.mark.xfail(strict=True, reason="the API gives the figures that the page holds back")
 def test_one_tenant_is_not_shown_the_traffic_of_all(world):
     world.release()
     world.add("acme", ["operator"], "acme")

@@ -128,7 +128,6 @@ def test_a_message_waits_while_the_queue_is_full(world, send, settings, caplog):
     assert shop.EMAIL not in caplog.text
 
 
-@pytest.mark.xfail(strict=True, reason="Celery logs the whole of a message that it can't route")
 def test_a_message_with_a_misspelt_task_does_not_put_its_token_in_the_log(world, caplog):
     message = {"token": world.token("carl"), "input": {"email": shop.EMAIL}}
     app.send_task("harness.invok", kwargs=message)

@@ -37,6 +37,13 @@ WEIGHTY = {
         (AGENT, "steps:", "steps:\n  - {id: fee, type: tool_call, tool: wire, input: {amount: 1}}")
     ],
     "`issue_refund` now goes to `POST {{var.SHOP}}/gifts`.": [(WRITE, "/refunds", "/gifts")],
+    "`get_order` now goes to `A=b run 'it now'`.": [
+        (
+            READ,
+            'http: {url: "{{var.SHOP}}/orders/{{input.order_id}}"}',
+            "mcp: {tool: t, command: [run, it now], env: {A: b}, pinned: '%s'}" % ("a" * 16),
+        )
+    ],
     "The request of `issue_refund` has changed.": [(WRITE, '"{{input.amount}}"}', "999}")],
     "`pay` sends or gives different values.": [(AGENT, "output.amount", "output.amount * 2")],
     "`pay` runs under different conditions.": [(AGENT, "{{steps.judge", "{{not steps.judge")],

@@ -1,7 +1,9 @@
 import json
 from textwrap import dedent
 
-from harness.models import Run
+from harness.engine.interventions import as_much_again
+from harness.models import Run, Version
+from harness.versions import plans
 from tests.support.agents import paths, read, tool
 from tests.support.loops import (
     CHAT,
@@ -181,3 +183,28 @@ def test_personal_values_stay_masked_on_the_way_to_a_child_and_back(world):
     assert world.shop.calls("/look")[0].path == "/look?n=" + EMAIL.replace("@", "%40")
     seen = [prompts(world), world.events(run), world.events(child_of(world, run))]
     assert "@example.com" not in str(seen)
+
+
+def test_a_childs_placeholders_stand_for_the_right_people(world):
+    given = '{say: "{{input.state}} {{input.mail[1]}}", copy: "{{input.mail[2]}}"}'
+    parent = CALL.replace("}", f", input: {given}}}")
+    settings = "input_schema: {state: string, mail: [string]}, personal: [state, mail], output: 1"
+    family(world, loop("look"), parent, settings, "input_schema: {say: string, copy: string}")
+
+    def use_the_last(request):
+        return calls(("look", {"n": PLACEHOLDER.findall(request.body.decode())[-1]}))
+
+    world.shop.on(CHAT, use_the_last, chat("Done"))
+    world.invoke("a", {"state": "TX", "mail": [f"{name}@example.com" for name in "abc"]})
+    assert world.shop.calls("/look")[0].path == "/look?n=b%40example.com"
+
+
+def test_by_default_a_child_is_given_as_much_again_as_its_parent_gave_it(world):
+    family(world, loop("look"), settings="budget: {tokens: 20}")
+    agent = next(
+        plans.compiled(x.pk).plan
+        for x in Version.objects.all()
+        if "agent_loop" in str(x.files)
+        and len([f for f in x.files if f.startswith("agents/")]) == 1
+    )
+    assert as_much_again(agent, {"budget": {"tokens": 20}}, "help", "budget")["tokens"] == 20

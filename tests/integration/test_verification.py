@@ -160,3 +160,17 @@ def test_an_evidence_file_verifies_with_only_the_key_and_a_changed_one_does_not(
     another = Ed25519PrivateKey.generate().public_key()
     pem = serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
     assert "another installation's key" in first_fault(file, another.public_bytes(*pem))[0]
+
+
+def test_an_expiry_that_was_only_written_to_the_table_excuses_nothing(run, monkeypatch):
+    until = "2999-01-01T00:00:00+00:00"
+    with undone():
+        actions.record("archive_expired", "system:retention", until=until)
+        assert (verify().fault, verify().notes) == (
+            None,
+            ["Runs from before 2999-01-01 may have expired."],
+        )
+    with monkeypatch.context() as without_the_key:
+        without_the_key.setattr(actions, "EXCUSES", ())
+        actions.record("archive_expired", "system:retention", until=until)
+    assert "was made up" in verify().fault

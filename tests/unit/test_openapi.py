@@ -1,5 +1,6 @@
 """`bizbuddy tool import`, and the requests that its tools then send."""
 
+import json
 import time
 from urllib.parse import unquote
 
@@ -133,3 +134,47 @@ def test_importing_again_keeps_what_was_edited(imported, tmp_path):
     file = tmp_path / "tools/get_order.yaml"
     file.write_text(edited := file.read_text() + "  owner: us\n")
     assert "Kept" in imported(SHOP)[0].output and file.read_text() == edited
+
+
+def one_operation(method, **operation):
+    paths = {"/a": {method: {"operationId": "it", **operation}}}
+    return json.dumps({"openapi": "3.1.0", "info": {"title": "Shop"}, "paths": paths}, indent="\t")
+
+
+def test_json_with_tabs_and_an_escaped_emoji_imports(imported):
+    summary = "A dog \U0001f436, written \\ud83d\\udc36"
+    _, tools = imported(one_operation("get", summary=summary))
+    assert tools["it"].config.description == summary
+
+
+PERSON = {"type": "object", "properties": {"email": {"type": "string"}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "personal"),
+    [
+        (PERSON | {"type": ["null", "object"]}, "email"),
+        ({"properties": {"user": {"anyOf": [PERSON, {"type": "null"}]}}}, "user.email"),
+    ],
+)
+def test_personal_fields_are_found_in_what_may_be_null(imported, schema, personal):
+    replies = {"200": {"content": {"application/json": {"schema": schema}}}}
+    _, tools = imported(one_operation("get", responses=replies))
+    assert list(tools["it"].config.personal) == [personal]
+
+
+def test_a_list_that_may_be_null_is_joined_like_any_other(imported):
+    schema = {"type": "array", "nullable": True, "items": {"type": "string"}}
+    ids = {"name": "ids", "in": "query", "explode": False, "schema": schema}
+    _, tools = imported(one_operation("get", parameters=[ids]))
+    query = tools["it"].request.query
+    assert query.render({"input": {"ids": ["a", "b"]}}) == {"ids": "a,b"}
+    assert query.render({"input": {"ids": None}}) == {"ids": None}
+
+
+@pytest.mark.parametrize("schema", [{"oneOf": [PERSON, PERSON]}, {"properties": {"to": PERSON}}])
+def test_a_form_that_would_be_sent_wrongly_is_left_out(imported, schema):
+    body = {"content": {"application/x-www-form-urlencoded": {"schema": schema}}}
+    result, tools = imported(one_operation("post", requestBody=body))
+    assert (result.exit_code, tools) == (1, {})
+    assert "POST /a is left out: its form" in result.output

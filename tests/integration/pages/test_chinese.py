@@ -1,0 +1,40 @@
+import gettext
+import re
+import shutil
+import subprocess
+import sys
+
+from tests.conftest import needs
+from tests.unit.test_docs_yaml import ROOT
+
+CATALOG = "console/locale/zh_Hans/LC_MESSAGES/django"
+
+
+def test_every_text_is_translated_and_compiled(tmp_path):
+    needs("msgfmt")
+    for folder in ("console", "harness", "templates"):
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.pyc"))
+    code = "from django.core.management import execute_from_command_line as run; import os; os.environ.pop('DJANGO_SETTINGS_MODULE', 0); run()"
+    subprocess.run(
+        [sys.executable, "-P", "-c", code, "makemessages", "-l", "zh_Hans"],
+        cwd=tmp_path,
+        check=True,
+    )
+    command = ["msgfmt", "--check-format", "--statistics", "-o", "fresh.mo", f"{CATALOG}.po"]
+    done = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True)
+    assert re.fullmatch(r"\d+ translated messages\.\n", done.stderr), "run `make messages`"
+
+    def texts(path):
+        with path.open("rb") as file:
+            return gettext.GNUTranslations(file)._catalog | {"": None}
+
+    assert texts(tmp_path / "fresh.mo") == texts(ROOT / f"{CATALOG}.mo")
+
+
+def test_a_chinese_browser_gets_pages_and_refusals_in_chinese(world):
+    world.release()
+    world.invoke("refund", {"order_id": "large-1"})
+    browser, chinese = world.browser("fiona"), {"Accept-Language": "zh-CN,zh;q=0.9"}
+    inbox = browser.get("/approvals/", headers=chinese).text
+    assert 'lang="zh-hans"' in inbox and "待我决定" in inbox
+    assert "您无权访问" in browser.get("/workers/", headers=chinese).text

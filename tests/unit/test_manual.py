@@ -1,0 +1,26 @@
+"""The manual's links lead somewhere, and it names every setting."""
+
+import re
+
+import pytest
+
+from tests.unit.test_docs_yaml import PAGES, ROOT
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_to_a_file_and_a_heading(name):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[name]):
+        path = (ROOT / name).parent / target if target else ROOT / name
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings]
+
+
+def test_the_settings_page_names_every_variable():
+    source = "".join(
+        (ROOT / x).read_text() for x in ("console/settings.py", "harness/embedded/environment.py")
+    )
+    read = set(re.findall(r'\b(?:text|url|path|count|switch|days|pairs)\("([A-Z_]+)"', source))
+    named = set(re.findall(r"`(?:BIZBUDDY_)?([A-Z_]+)`", PAGES["docs/settings.md"]))
+    assert read - named == {"DEMO"}  # which `bizbuddy demo` sets for its server
