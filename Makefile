@@ -15,7 +15,7 @@ demo: .venv/has-base
 
 # make test ARGS=tests/unit. With TEST_BACKEND=servers it runs on PostgreSQL and Redis.
 test: .venv/has-test
-	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

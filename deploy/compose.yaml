@@ -7,6 +7,7 @@ x-bizbuddy: &bizbuddy
   environment:
     BIZBUDDY_DATABASE_URL: postgresql://bizbuddy:${POSTGRES_PASSWORD:?Set it in .env}@postgres/bizbuddy
     BIZBUDDY_BROKER_URL: redis://redis:6379/0
+    BIZBUDDY_ARCHIVE: ${BIZBUDDY_ARCHIVE:-/var/lib/bizbuddy/archive}
     BIZBUDDY_MASTER_KEY: ${BIZBUDDY_MASTER_KEY:?Set it in .env}
   volumes: [home:/var/lib/bizbuddy]
   tmpfs: [/tmp]

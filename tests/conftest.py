@@ -4,10 +4,12 @@ import os
 import shutil
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from tests import environment
 from tests.support.shop import open_shop
 from tests.support.stub import Stub
 
@@ -69,6 +71,7 @@ def database(booted):
         for model in apps.get_models(include_auto_created=True):
             if model is not Key and model._meta.model_name not in ("permission", "contenttype"):
                 cursor.execute(f"DELETE FROM {model._meta.db_table}")
+    shutil.rmtree(Path(environment.HOME, "seals"), ignore_errors=True)
     cache.forget_all()
     plans.compiled.cache_clear()
     plans.label.cache_clear()
@@ -117,3 +120,14 @@ def chromium():
         browser = playwright.chromium.launch(executable_path=program, args=quiet)
         yield browser
         browser.close()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The tests that start processes are left out of the quick suite, as the other slow ones are."""
+    slow = {"installed", "rabbitmq", "deploy", "chaos", "services"}
+    for item in items:
+        if item.path.parent.name == "acceptance" and not slow & {
+            x.name for x in item.iter_markers()
+        }:
+            item.add_marker("acceptance")

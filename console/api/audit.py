@@ -18,6 +18,7 @@ from console.api.base import (
     answer,
     listing,
     responses,
+    text_of,
 )
 from harness.audit import erasure, evidence, rules, search
 from harness.audit import listing as lists
@@ -123,7 +124,7 @@ def search_trail(request: Request, query: Query[TrailFilter]) -> HttpResponseBas
     return listing(items, following, query, TrailEntry)
 
 
-@router.get("/audit/key", response=responses(str))
+@router.get("/audit/key", response=responses(None), openapi_extra=text_of("application/x-pem-file"))
 def public_key(request: Request) -> HttpResponse:
     """The public key of seals and evidence files, as PEM."""
     return HttpResponse(seals.public_key(), content_type="application/x-pem-file")

@@ -169,6 +169,11 @@ def responses(shape: Any, *also: int) -> dict[Any, Any]:
     return {**dict.fromkeys((200, *also), shape), refusals: Problem}
 
 
+def text_of(media_type: str) -> dict[str, Any]:
+    """The OpenAPI document's entry for a call that doesn't answer in JSON."""
+    return {"responses": {200: {"content": {media_type: {"schema": {"type": "string"}}}}}}
+
+
 class Token(HttpBearer):
     def __call__(self, request: HttpRequest) -> Principal | None:
         scheme, _, token = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")

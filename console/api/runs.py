@@ -20,6 +20,7 @@ from console.api.base import (
     listing,
     responses,
     stream,
+    text_of,
 )
 from harness.access import visibility
 from harness.audit import listing as lists
@@ -151,7 +152,9 @@ def list_events(request: Request, run_id: str, paging: Paged) -> HttpResponse:
     return _events(trail.read(visibility.run(request.auth, run_id)), paging)
 
 
-@router.get("/runs/{run_id}/stream", response=responses(str))
+@router.get(
+    "/runs/{run_id}/stream", response=responses(None), openapi_extra=text_of("text/event-stream")
+)
 def stream_run(request: Request, run_id: str, wait: Wait = 600) -> HttpResponseBase:
     """Server-sent events: `event` for each event after Last-Event-ID, `text`, and at last `run`.
 

@@ -26,6 +26,8 @@ def list_workers(request: Request, fields: str | None = None) -> HttpResponse:
                 {"tool": x.tool, "expires_at": x.expires_at, "renews": x.renews}
                 for x in found.certificates
             ],
+            "feed": found.feed,
+            "archive": found.archive,
             "undelivered": [
                 {name: getattr(letter, name) for name in _LETTER} for letter in found.undelivered
             ],

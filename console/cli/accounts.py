@@ -25,7 +25,6 @@ def backup(file: Path) -> None:
     from django.db import connection
 
     from harness.engine import restores
-    from harness.net.keys import master_key_file
 
     if connection.vendor != "sqlite":
         raise Invalid("This installation is on PostgreSQL. Back it up with pg_dump.")
@@ -35,7 +34,7 @@ def backup(file: Path) -> None:
         raise Invalid(f"Can't make {file}: {error.strerror}.") from None
     restores.back_up_embedded(file)
     click.echo(
-        f"Wrote {file}. It can't be read without {master_key_file()}; keep a copy of that elsewhere."
+        f"Wrote {file}. It can't be read without the master key; keep a copy of that elsewhere."
     )
 
 

@@ -8,7 +8,19 @@ from harness.values import Json
 MOST_DEPTH = 8  # below it, a value may be anything: real descriptions refer to themselves widely
 MOST_FIELDS = 2000
 
-_KEPT = ("type", "enum", "minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems")
+_KEPT = (
+    "type",
+    "enum",
+    "minimum",
+    "maximum",
+    "minLength",
+    "maxLength",
+    "minItems",
+    "maxItems",
+    "const",
+    "multipleOf",
+    "pattern",
+)
 
 
 class Inexpressible(Exception):
@@ -57,6 +69,13 @@ class Schemas:
             return {}
         above = (*above, id(source))
         schema = {key: source[key] for key in (_KEPT if self.sent else ("type",)) if key in source}
+        for bound in ("Minimum", "Maximum") if self.sent else ():
+            # OpenAPI 3.0 marks the plain bound as exclusive, and 3.1 gives a number.
+            exclusive = source.get(f"exclusive{bound}", False)
+            if (
+                limit := source.get(bound.lower()) if exclusive is True else exclusive
+            ) is not False and limit is not None:
+                schema[f"exclusive{bound}"] = limit
         if self.sent and source.get("description"):
             schema["description"] = first_sentence(source["description"])
         choices = source.get("anyOf") or source.get("oneOf") or ()

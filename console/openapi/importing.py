@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from console.openapi.description import Inexpressible, resolved
-from console.openapi.operations import METHODS, Operation, snake
+from console.openapi.operations import METHODS, Operation, personal_inputs, snake
 from harness.dsl import loader
 from harness.dsl.compile_tool import compile_tool
 from harness.dsl.problems import Document, Place, Problem
@@ -80,7 +80,9 @@ def _tool_file(operation: Operation, names: set[str]) -> tuple[str, str]:
     if tool["name"] in names:
         tool["name"] = f"{tool['name'][:58]}_{len(names)}"
     names.add(tool["name"])
-    text = _HEAD + loader.dump({"tool": tool}, compact=True)
+    note = "# What an agent passes as %s should be marked personal where it comes from.\n"
+    personal = ", ".join(map(ascii, personal_inputs(tool)))
+    text = _HEAD + (note % personal if personal else "") + loader.dump({"tool": tool}, compact=True)
     made = loader.load("tool.yaml", text.encode())
     if not made.problems:
         compile_tool(made)

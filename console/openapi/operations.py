@@ -32,6 +32,14 @@ def _reference(kind: str, name: str) -> str:
     return "{{" + f"{kind}.{name}" + "}}"
 
 
+def _server(part: dict[str, Json]) -> str:
+    return str(part["servers"][0]["url"]).rstrip("/") if part.get("servers") else ""
+
+
+def personal_inputs(tool: dict[str, Json]) -> list[str]:
+    return list(_personal_fields(tool["input_schema"]))
+
+
 class Operation:
     def __init__(self, document: Document, path: str, method: str, prefix: str) -> None:
         self.document, self.path, self.method, self.prefix = document, path, method, prefix
@@ -85,6 +93,10 @@ class Operation:
         ]
         in_path = {}
         for (where, name), parameter in {(x["in"], x["name"]): x for x in listed}.items():
+            if where == "header" and name.lower() == "authorization":
+                self.http.setdefault("headers", {})["Authorization"] = _reference(
+                    "secret", f"{self.prefix}_AUTHORIZATION"
+                )
             if where == "header" and name.lower() in _SET_BY_US:
                 continue
             schema = self.sent.convert(parameter.get("schema"))
@@ -109,14 +121,23 @@ class Operation:
         for name in re.findall(r"\{([^{}]*)\}", self.path):
             in_path[name] = in_path.get(name) or self._take(name, {"type": "string"}, True, "path")
         path = re.sub(r"\{([^{}]*)\}", lambda found: in_path[found[1]], self.path)
-        self.http["url"] = _reference("var", f"{self.prefix}_URL") + path
+        # An operation that names another server gets another variable, and never the main one's.
+        server, main = _server(self.source) or _server(self.item), _server(self.document.value)
+        other = (
+            f"_{snake(server.partition('//')[2] or server).upper()}"
+            if main and server not in ("", main)
+            else ""
+        )
+        self.http["url"] = _reference("var", f"{self.prefix}{other}_URL") + path
 
     def _authentication(self) -> None:
-        """The first way that a server can use without a person. Failing that, a token."""
         known = self.document.value.get("components", {}).get("securitySchemes", {})
-        for name, scopes in next(
-            iter(self.source.get("security", self.document.value.get("security", ()))), {}
-        ).items():
+        ways = self.source.get("security", self.document.value.get("security", ()))
+
+        def needs_cookie(way: Json) -> bool:
+            return any(resolved(self.document, known.get(x)).get("in") == "cookie" for x in way)
+
+        for name, scopes in min(ways, key=needs_cookie, default={}).items():
             scheme = resolved(self.document, known.get(name))
             secret = _reference("secret", f"{self.prefix}_{snake(name).upper()}")
             if flow := scheme.get("flows", {}).get("clientCredentials"):

@@ -138,10 +138,9 @@ def _send_actions(lease: Lease) -> bool:
 
 
 def _action_record(action: Action) -> dict[str, Json]:
-    """People write their reasons freely, and nothing that was fed can be taken back."""
-    record, known = search._action_json(action), Known("", masking.current())
-    masked = {name: known.mask(record[name]) for name in ("summary", "payload")}
-    return {"type": "action", **record, **masked}
+    """Its details are masked too, since nothing that was fed can be taken back."""
+    record, known = search.action_json(action), Known("", masking.current())
+    return {"type": "action", **record, "payload": known.mask(record["payload"])}
 
 
 def _line(record: dict[str, Json]) -> bytes:

@@ -24,7 +24,9 @@ def patrol(notes: dict[str, Json]) -> None:
 
 def _check(runs: QuerySet[Run], most: int) -> str | None:
     columns = ("agent", "tenant", "principal", "seq", "head", "broken", "version__digest")
-    batch = list(runs.select_related("version").only(*columns).order_by("pk")[:most])
+    batch = list(
+        runs.filter(block=None).select_related("version").only(*columns).order_by("pk")[:most]
+    )
     rows = reader.stored([run.id for run in batch])
     for run in batch:
         note(run, reader.first_break(run, run.version.digest, rows[run.id]))

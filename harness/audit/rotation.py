@@ -68,6 +68,6 @@ def _rewrap(opened: Opened, master: Master, by: str) -> None:
         if keys.stored() != wrapped:
             raise Conflict("A key was added meanwhile. Nothing was changed; run this again.")
         # On PostgreSQL, a rewritten key row is otherwise the sign of a restore from a backup.
-        Chore.objects.filter(name=restores.PULSE).update(notes={"copy": restores._which_copy()})
+        Chore.objects.filter(name=restores.PULSE).update(notes={"copy": restores.which_copy()})
         kind = "vault" if isinstance(master, masters.Transit) else "local"
         actions.record("key_rotated", by, to=kind)

@@ -15,11 +15,11 @@ from harness.access import visibility
 from harness.access.principals import May, Principal
 from harness.audit import listing, subjects, trail
 from harness.errors import Invalid
-from harness.journal import actions, reader
+from harness.journal import actions, masking, reader
 from harness.models import Action, Run, Version, connections, ids
 from harness.models.runs import LASTING, UNFINISHED
 from harness.net.keys import subject_digest
-from harness.privacy.known import watermark
+from harness.privacy.known import Known, watermark
 from harness.values import Json
 
 COLUMNS = (
@@ -122,7 +122,7 @@ def _merged(
     if start.action:
         acts = acts.filter(**{"seq__lt" if newest_first else "seq__gt": start.action})
     done = (
-        (a.at, _action_json(a))
+        (a.at, action_json(a))
         for a in listing.every(acts, oldest_first=not newest_first, at_once=at_once * 4)
     )
     return (
@@ -235,7 +235,7 @@ def _actions(auditor: Principal, wanted: Wanted) -> QuerySet[Action]:
     return found
 
 
-def _action_json(action: Action) -> dict[str, Json]:
+def action_json(action: Action) -> dict[str, Json]:
     is_run = len(action.target) == 36 and action.target.count("-") == 4
     return dict.fromkeys(COLUMNS) | {
         "id": f"action.{action.seq}",
@@ -247,6 +247,6 @@ def _action_json(action: Action) -> dict[str, Json]:
         "tenant": action.tenant or None,
         "actor": action.actor,
         "target": None if is_run else action.target or None,
-        "summary": action.reason or None,
+        "summary": Known("", masking.current()).mask(action.reason) if action.reason else None,
         "payload": values.decode(action.detail),
     }

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 def check() -> None:
     """At start-up, before any run is accepted or claimed."""
-    first = {"due_at": timezone.now(), "notes": {"copy": _which_copy()}}
+    first = {"due_at": timezone.now(), "notes": {"copy": which_copy()}}
     Chore.objects.get_or_create(name=PULSE, defaults=first)
     beat()
 
@@ -48,12 +48,13 @@ def beat() -> None:
     with suppress(OSError):  # a read-only home leaves the other sign
         _file().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = _file().with_suffix(f".{secrets.token_hex(4)}")  # containers share process ids
+        draft.touch(0o600)
         draft.write_text(now.isoformat())
         draft.replace(_file())
 
 
 def _is_another_copy(pulse: Chore) -> bool:
-    if pulse.notes["copy"] == (copy := _which_copy()):
+    if pulse.notes["copy"] == (copy := which_copy()):
         return False
     pulse.refresh_from_db()  # another process may have dealt with it between those two reads
     return bool(pulse.notes["copy"] != copy)
@@ -65,7 +66,7 @@ def hold_writes(by: str) -> int:
         Key.objects.filter(name="digests").update(wrapped=F("wrapped"))
         known = {
             "due_at": max(timezone.now(), _remembered() or timezone.now()),
-            "notes": {"copy": _which_copy()},
+            "notes": {"copy": which_copy()},
         }
         Chore.objects.update_or_create(name=PULSE, defaults=known)
         moving = Q(status__in=UNFINISHED) | Q(wake_at__isnull=False) | ~Q(owner="") | ~Q(reason="")
@@ -101,7 +102,7 @@ def _remembered() -> datetime | None:
     return None
 
 
-def _which_copy() -> str:
+def which_copy() -> str:
     """Something that a restart keeps and a dump or a copied file doesn't."""
     if not connections.is_postgresql():
         return str(Path(connection.settings_dict["NAME"]).stat().st_ino)

@@ -11,8 +11,9 @@ from harness.access import visibility
 from harness.access.principals import Principal
 from harness.engine import accept, channel, outcomes
 from harness.engine.requests import Request
+from harness.journal import reader
 from harness.journal.addresses import unit_of
-from harness.models import Event, Run, connections
+from harness.models import Run, connections
 from harness.values import Json
 
 LOOK_EVERY = 0.25
@@ -76,12 +77,10 @@ def _follow(
                 looked_at = time.monotonic()
                 with connections.borrowed():
                     outcome = outcomes.of([Run.objects.get(pk=watch.run_id)])[0]
-                    rows = Event.objects.filter(
-                        run_id=watch.run_id, seq__gt=seq, seq__lte=outcome.now.seq
-                    ).order_by("seq")
-                    headers = list(rows.values("seq", "kind", "address", "target"))
-                for header in headers:
-                    seq, last_said = header["seq"], looked_at
+                    rows = reader.stored([watch.run_id], seq__gt=seq, seq__lte=outcome.now.seq)
+                for row in rows[watch.run_id]:
+                    header = {x: getattr(row, x) for x in ("seq", "kind", "address", "target")}
+                    seq, last_said = row.seq, looked_at
                     yield "event", {**header, "step": unit_of(header["address"]).step or None}
                 if stopping or outcome.ended or (until_waiting and outcome.is_news):
                     for text in (

@@ -54,13 +54,6 @@ def rates(model: plan.Model) -> tuple[Decimal, Decimal] | None:
     return max(tariff.input, tariff.cached, tariff.cache_write) / _MILLION, tariff.output / _MILLION
 
 
-def preload() -> None:
-    """Reading the published prices takes almost half a second, which no run should wait for."""
-    from genai_prices.data_snapshot import get_snapshot
-
-    get_snapshot()
-
-
 def _tariff(model: plan.Model, read: int) -> _Tariff | None:
     if own := model.config.price:
         cached = own.input if own.cached_input is None else own.cached_input

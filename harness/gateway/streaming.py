@@ -7,7 +7,7 @@ from harness import values
 from harness.errors import ErrorType, Failure
 from harness.gateway.replies import MISSHAPEN
 from harness.net.reply import Events, Reply
-from harness.net.secrets import Secrets, _forms
+from harness.net.secrets import Secrets, written_forms
 from harness.values import Json
 
 END = "[DONE]"
@@ -48,7 +48,7 @@ class Stream:
     ) -> None:
         self.events = Events(self._on_data)
         self._assembly, self._on_text, self._secrets = assembly, on_text, secrets
-        self._forms = _forms(tuple(secrets.used))
+        self._forms = written_forms(tuple(secrets.used))
         self._held = ""
         self._shown = 0
         self._thinking = self._past_thinking = False

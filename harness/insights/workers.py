@@ -7,6 +7,7 @@ from django.db.models import BooleanField, Exists, ExpressionWrapper, OuterRef, 
 from django.utils import timezone
 
 from harness.access.principals import May, Principal
+from harness.audit import feeds, retention
 from harness.engine import capacity
 from harness.engine.sweeper import live_workers
 from harness.models import Certificate, Letter, Run, Tool, Worker
@@ -20,6 +21,8 @@ class Staffing:
     overdue_since: datetime | None  # when the run that has been ready longest became so
     undelivered: list[Letter]
     certificates: list[Certificate]
+    feed: feeds.Status | None
+    archive: retention.Status
 
 
 def certificates() -> QuerySet[Certificate]:
@@ -46,4 +49,6 @@ def staffing(viewer: Principal) -> Staffing:
         due.values_list("wake_at", flat=True).first(),
         list(failing.order_by("-pk")[:20]),
         list(certificates()[:100]),
+        feeds.status(),
+        retention.status(),
     )

@@ -86,7 +86,8 @@ def _copy_outside(made: Seal) -> None:
     """Whoever can change the database could drop the newest seals, but not from here as well."""
     try:
         _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        with (_folder() / f"{made.at:%Y-%m-%d}.txt").open("a") as file:
+        (path := _folder() / f"{made.at:%Y-%m-%d}.txt").touch(0o600)
+        with path.open("a") as file:
             file.write(f"{made.seq} {digest(made.statement)} {made.at.isoformat()}\n")
     except OSError as error:
         log.warning("Seal %d was not copied outside the database: %s", made.seq, error)

@@ -1,13 +1,10 @@
 """Send to Kafka through a helper process, because librdkafka would block every greenlet."""
 
-import socket
-import subprocess
-import sys
 from collections.abc import Sequence
-from contextlib import suppress
 
 from harness import values
 from harness.errors import Unavailable
+from harness.net.helpers import Helper
 from harness.values import Json
 
 PATIENCE = 15  # seconds for a batch to be acknowledged
@@ -24,15 +21,16 @@ class Producer:
             "enable.gapless.guarantee": True,
         }
         self.most_bytes = int(options.get("message.max.bytes", 1_000_000)) - _FRAMING
-        self._helper: _Helper | None = None
+        self._helper: Helper | None = None
 
     def send(self, messages: Sequence[tuple[str, bytes]]) -> None:
         """Keys and one-line values. Raises Unavailable unless the brokers have all of them."""
         try:
-            self._helper = self._helper or _Helper()
+            self._helper = self._helper or Helper(f"{__name__}_helper")
             header = {"options": self._options, "topic": self._topic, "seconds": PATIENCE}
             header["keys"] = [key for key, _ in messages]
-            error = self._helper.ask([values.encode(header), *(value for _, value in messages)])
+            lines = [values.encode(header), *(value for _, value in messages)]
+            error = self._helper.ask(lines, PATIENCE * 2)
         except (OSError, ValueError) as cause:
             error = f"the helper process has stopped answering ({type(cause).__name__})"
         if error:
@@ -43,30 +41,3 @@ class Producer:
         if helper := self._helper:
             self._helper = None
             helper.stop()
-
-
-class _Helper:
-    """It ends when its input does, so it never outlives this process for long."""
-
-    def __init__(self) -> None:
-        self._socket, theirs = socket.socketpair()  # unlike a pipe, it has a timeout
-        self._socket.settimeout(PATIENCE * 2)
-        with theirs:
-            theirs.setblocking(True)
-            self._process = subprocess.Popen(  # noqa: S603 - our own module
-                [sys.executable, "-P", "-m", f"{__name__}_helper"],
-                stdin=theirs.fileno(),
-                stdout=theirs.fileno(),
-                start_new_session=True,  # Ctrl-C is for the worker, which stops gently
-            )
-
-    def ask(self, lines: list[bytes]) -> str:
-        self._socket.sendall(b"\n".join([*lines, b""]))
-        with self._socket.makefile("rb") as answers:
-            return str(values.decode(answers.readline()))
-
-    def stop(self) -> None:
-        with suppress(OSError):
-            self._process.kill()
-        self._process.wait()
-        self._socket.close()

@@ -46,7 +46,7 @@ class Secrets:
     def hide(self, value: Json) -> Json:
         if not self.used:
             return value
-        forms = _forms(tuple(self.used))
+        forms = written_forms(tuple(self.used))
 
         def hide_in(leaf: Json) -> Json:
             if isinstance(leaf, str):
@@ -67,7 +67,7 @@ def every_form() -> tuple[str, ...]:
     with suppress(OSError, UnicodeError):
         found += [_mounted(path.name) for path in folder.iterdir()] if folder else []
     long_enough = sorted(x for value in found if len(x := value.strip()) >= 2 * _SHORTEST_HIDDEN)
-    return tuple(_forms(tuple(long_enough)))
+    return tuple(written_forms(tuple(long_enough)))
 
 
 def _mounted(name: str) -> str:
@@ -78,7 +78,7 @@ def _mounted(name: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _forms(secrets: tuple[str, ...]) -> list[str]:
+def written_forms(secrets: tuple[str, ...]) -> list[str]:
     """The ways that a server is likely to write these secrets back, longest first."""
     forms = {form for secret in secrets for part in _parts(secret) for form in _escaped(part)}
     return sorted(forms, key=len, reverse=True)

@@ -26,6 +26,7 @@ def current() -> dict[str, str]:
                     ErrorType.AUTH_FAILED,
                     ErrorType.CLIENT_ERROR,
                 ):
+                    _kept.pop(path, None)
                     raise Failure(
                         failure.type, f"can't read the secrets: {failure.message}"
                     ) from None

@@ -76,10 +76,13 @@ class Collection:
         self.tool, self.rules, self.by = searches[tool], repository.egress, by
         settings = self.tool.config.vector_search
         assert settings
-        models = {x.config.model: x for x in repository.models.values()}
-        if settings.model not in models:
-            raise NotFound(f"No model in bizbuddy.yaml is '{settings.model}'.")
-        self.model = models[settings.model]
+        models = [x for x in repository.models.values() if x.config.model == settings.model]
+        backups = {x.config.fallback for x in models}
+        if len(first := [x for x in models if x.name not in backups]) != 1:
+            raise Invalid(
+                f"Exactly one model in bizbuddy.yaml, besides its fallbacks, must be '{settings.model}'."
+            )
+        self.model = first[0]
 
     def put(self, name: str, text: str) -> int:
         """With no text, the document is removed. Returns how many passages it now has."""

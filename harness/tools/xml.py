@@ -31,7 +31,9 @@ def write(document: Json) -> bytes:
 def _as_texts(value: Json) -> Json:
     if isinstance(value, dict):
         return {name: _as_texts(child) for name, child in value.items() if child is not None}
-    return [_as_texts(x) for x in value] if isinstance(value, list) else values.as_text(value)
+    if isinstance(value, list):
+        return [_as_texts(x) for x in value if x is not None]
+    return values.as_text(value)
 
 
 def read(reply: Reply) -> Json:

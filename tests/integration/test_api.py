@@ -43,9 +43,14 @@ def test_every_read_answers_as_the_openapi_document_says(world):
     for path, described in reads.items():
         tool = {"name": "get_order"} if "/tools/" in path else {}
         address = path.removeprefix("/api/v1").format(**names | tool)
-        schema = described["responses"]["200"]["content"]["application/json"]["schema"]
-        answer = world.call("adam", "GET", address)
+        answer = world.call("adam", "GET", address + "?wait=0" * path.endswith("/stream"))
         assert answer.status_code == 200, path
+        content = described["responses"]["200"]["content"]
+        media_type = answer.headers["Content-Type"].partition(";")[0]
+        assert media_type in content, path
+        if media_type != "application/json":
+            continue
+        schema = content[media_type]["schema"]
         jsonschema_rs.validate(schema | {"components": document["components"]}, answer.json())
 
 

@@ -75,7 +75,7 @@ def test_with_no_token_a_write_is_known_not_to_have_happened(stub, with_token, a
 @pytest.mark.parametrize("text", ["]]></x>", "a&b <c> \"d\" 'e'", "one\r\ntwo", "退款"])
 def test_a_value_stays_a_value_in_xml(stub, text):
     stub.on("/", {})
-    body = {"x": {"@id": "{{input.v}}", "note": "{{input.v}}", "paid": True, "none": None}}
+    body = {"x": {"@id": "{{input.v}}", "note": "{{input.v}}", "paid": True, "none": [None]}}
     Tool(stub.url, method="POST", xml=body).call(text)
     sent = ElementTree.fromstring(stub.received[0].body)
     assert (sent.get("id"), [(x.tag, x.text) for x in sent]) == (

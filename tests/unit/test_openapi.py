@@ -178,3 +178,17 @@ def test_a_form_that_would_be_sent_wrongly_is_left_out(imported, schema):
     result, tools = imported(one_operation("post", requestBody=body))
     assert (result.exit_code, tools) == (1, {})
     assert "POST /a is left out: its form" in result.output
+
+
+def test_limits_servers_and_personal_inputs_are_not_dropped(imported, tmp_path):
+    amount = "{name: amount, in: query, schema: {type: number, minimum: 0, exclusiveMinimum: true}}"
+    more = f"{amount}, {{name: password, in: query}}, {{name: Authorization, in: header}}"
+    pay = f"post: {{servers: [{{url: 'https://pay.example'}}], security: [], parameters: [{more}]}}"
+    text = SHOP.replace(
+        "paths:\n", f"servers: [{{url: /}}, {{url: /b}}]\npaths:\n  /pay:\n    {pay}\n"
+    )
+    tool = imported(text.replace("url: /}", "url: /a}"))[1]["post_pay"]
+    assert tool.input.fault({"amount": 0}) and not tool.input.fault({"amount": 1})
+    assert tool.config.http.url == "{{var.SHOP_PAY_EXAMPLE_URL}}/pay"
+    assert tool.config.http.headers == {"Authorization": "{{secret.SHOP_AUTHORIZATION}}"}
+    assert "passes as 'password'" in (tmp_path / "tools/post_pay.yaml").read_text()
