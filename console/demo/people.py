@@ -16,7 +16,9 @@ class Person(NamedTuple):
 
 PEOPLE = {
     "fiona": Person(("finance",), "approves large refunds: start here"),
-    "olivia": Person(("operator", "support"), "watches runs, releases changes, settles writes in doubt"),
+    "olivia": Person(
+        ("operator", "support"), "watches runs, releases changes, settles writes in doubt"
+    ),
     "april": Person(("approver",), "decides the approvals that name no group"),
     "audrey": Person(("auditor",), "reads everything and changes nothing"),
     "adam": Person(("admin",), "may do what an operator and an auditor may"),

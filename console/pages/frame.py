@@ -49,8 +49,11 @@ def context(request: HttpRequest) -> dict[str, Any]:
 
 
 def _recent_alerts(viewer: Principal) -> int:
-    alerts = Action.objects.filter(kind="security_alert", at__gte=timezone.now() - timedelta(days=1))
-    return (alerts.filter(tenant=viewer.tenant) if viewer.tenant else alerts)[: MOST_COUNTED + 1].count()
+    alerts = Action.objects.filter(
+        kind="security_alert", at__gte=timezone.now() - timedelta(days=1)
+    )
+    alerts = alerts.filter(tenant=viewer.tenant) if viewer.tenant else alerts
+    return alerts[: MOST_COUNTED + 1].count()
 
 
 def _menu(viewer: Principal, path: str) -> list[dict[str, Any]]:

@@ -14,9 +14,7 @@ def test_the_quickstart_leads_to_a_served_agent(installation, tmp_path):
     def shell(script, **variables):
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         env = installation.env | {"PATH": path, "no_proxy": "*"} | variables
-        return subprocess.check_output(
-            ["bash", "-ec", script], cwd=folder, env=env, text=True
-        )
+        return subprocess.check_output(["bash", "-ec", script], cwd=folder, env=env, text=True)
 
     needs("curl")
     (folder := tmp_path / "empty").mkdir()

@@ -64,7 +64,13 @@ def test_it_looks_up_asks_pays_and_answers_and_the_page_reads_as_a_conversation(
     assert (run["status"], run["reason"]) == ("waiting", "approval")
     world.decide(world.pending()[0])
     assert world.ended(run)["output"] == {"text": "Done."}
-    assert [path.split("/")[0] for path in paths(world.shop)] == ["v1", "orders", "v1", "refunds", "v1"]
+    assert [path.split("/")[0] for path in paths(world.shop)] == [
+        "v1",
+        "orders",
+        "v1",
+        "refunds",
+        "v1",
+    ]
     assert json.loads(told(world)[1]) == {"refund_id": "re_1"}
     page = visit(world, "olivia", f"/runs/{run['run_id']}/")
     assert all(words in page for words in ("It came broken", "get_order", "re_1", "Done."))
