@@ -19,10 +19,10 @@ MAX_COMMENT = 2000
 
 def decide(person: Principal, approval_id: str, *, approve: bool, comment: str = "") -> Approval:
     approval = visibility.approval(person, approval_id)
-    if person.name not in approval.approved_so_far and (
-        why_not := why_not_decidable(person, approval)
-    ):
-        raise Denied(why_not)
+    if why_not := why_not_decidable(person, approval):
+        approval.refresh_from_db()  # their own first click may have just landed
+        if person.name not in approval.approved_so_far:
+            raise Denied(why_not)
     return record_decision(approval, person.name, approve, comment, own=_is_own(person, approval))
 
 

@@ -10,6 +10,7 @@ from harness.access import visibility
 from harness.access.principals import May, Principal
 from harness.dsl.plan import Plan
 from harness.engine import signals
+from harness.engine.children import Children
 from harness.errors import Conflict, Denied, ErrorType, Failure, Invalid
 from harness.journal import actions, reader
 from harness.journal.addresses import unit_of
@@ -39,12 +40,23 @@ def cancel(person: Principal, run_id: str) -> Run:
         "step": None,
         "message": f"cancelled by {person.name}",
     }
+    below = _working_for(run)
     with transaction.atomic():
         if not signals.nudge(run.id, status__in=UNFINISHED):
             raise Conflict(_("This run has already ended."))
         signals.send(run, Kind.RUN_HALTED, "", person.name, status="cancelled", error=error)
         log_act("run_cancelled", person, run)
+    for child in below:  # now: by the time that its parent wakes, it could have begun a write
+        Children().cancel(child)
     return run
+
+
+def _working_for(run: Run) -> list[str]:
+    """Its unfinished sub-agents, and theirs, but not those that help a halted run to wind up."""
+    if run.event_set.filter(kind=Kind.RUN_HALTED).exists():
+        return []
+    children = Run.objects.filter(parent=run.id, status__in=UNFINISHED)
+    return [each for child in children for each in (child.id, *_working_for(child))]
 
 
 def cancel_waiting(operator: Principal, agent: str, version: str) -> int:

@@ -85,7 +85,8 @@ def _folder() -> Path:
 def _copy_outside(made: Seal) -> None:
     """Whoever can change the database could drop the newest seals, but not from here as well."""
     try:
-        _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in (_folder().parent, _folder()):  # `parents` alone would ignore the mode
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         (path := _folder() / f"{made.at:%Y-%m-%d}.txt").touch(0o600)
         with path.open("a") as file:
             file.write(f"{made.seq} {digest(made.statement)} {made.at.isoformat()}\n")

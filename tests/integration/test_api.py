@@ -21,6 +21,7 @@ def fill(world):
         snapshot = control(world, "lookup", "snapshots")
     return {
         "name": "lookup",
+        "account": "olivia",
         "run_id": run["run_id"],
         "approval_id": approval["id"],
         "change_id": change.pk,

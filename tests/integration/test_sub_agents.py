@@ -2,7 +2,7 @@ import json
 from textwrap import dedent
 
 from harness.engine.interventions import as_much_again
-from harness.models import Run, Version
+from harness.models import Run, Signal, Version
 from harness.versions import plans
 from tests.support.agents import paths, read, tool
 from tests.support.loops import (
@@ -208,3 +208,16 @@ def test_by_default_a_child_is_given_as_much_again_as_its_parent_gave_it(world):
         and len([f for f in x.files if f.startswith("agents/")]) == 1
     )
     assert as_much_again(agent, {"budget": {"tokens": 20}}, "help", "budget")["tokens"] == 20
+
+
+def test_once_a_parents_cancel_returns_its_childs_question_can_lead_to_no_write(world):
+    family(world, PAY % 500)
+    run = world.invoke("a")
+    (question,) = world.pending()
+    world.worker.stop(patience=5)
+    world.post("carl", f"/runs/{run['run_id']}/cancel", wait=0)
+    assert Signal.objects.filter(run_id=question["run_id"], kind="run_halted").exists()
+    world.decide(question)
+    world.start_worker()
+    assert world.ended(run)["status"] == "cancelled"
+    assert paths(world.shop) == []

@@ -14,7 +14,7 @@ def test_every_text_is_translated_and_compiled(tmp_path):
     needs("msgfmt")
     for folder in ("console", "harness", "templates"):
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.pyc"))
-    code = "from django.core.management import execute_from_command_line as run; import os; os.environ.pop('DJANGO_SETTINGS_MODULE', 0); run()"
+    code = "from django.conf import settings; settings.configure(LOCALE_PATHS=['console/locale']); from django.core.management import execute_from_command_line as run; run()"
     subprocess.run(
         [sys.executable, "-P", "-c", code, "makemessages", "-l", "zh_Hans"],
         cwd=tmp_path,
