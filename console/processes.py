@@ -113,8 +113,13 @@ class WebProcess(GeventWorker):  # type: ignore[misc]
         while True:
             channel.dismiss_all()
             time.sleep(0.1)
-            hang_up = ConnectionResetError(errno.ECONNRESET, "stopping")
-            gevent.killall(list(self._idle), hang_up, block=False)
+            gevent.get_hub().loop.run_callback(self._hang_up_on_the_idle)
+
+    def _hang_up_on_the_idle(self) -> None:
+        """In the hub, so that none can begin a request between the look and the throw."""
+        for each in tuple(self._idle):
+            if each in self._idle:
+                each.throw(ConnectionResetError(errno.ECONNRESET, "stopping"))
 
     @contextmanager
     def timeout_ctx(self) -> Iterator[None]:

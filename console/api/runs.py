@@ -28,6 +28,7 @@ from harness.audit import trail
 from harness.engine import accept, interventions, outcomes, retrying, streams
 from harness.engine.requests import More
 from harness.errors import Invalid
+from harness.models.ids import moment
 from harness.values import Json
 
 router = Router(tags=["Runs"])
@@ -245,6 +246,7 @@ def _attention(found: trail.Trail) -> dict[str, Json]:
             "key": c.key,
             "attempt": c.attempts,
             "error": c.error,
+            "look_after": moment(c.interrupted_until) if c.interrupted_until else None,
         }
         for address, c in interventions.held_calls(found.state).items()
     ]

@@ -91,6 +91,11 @@ def database(home: Path) -> dict[str, Any]:
             },
             **config.get("OPTIONS", {}),
         }
+        # A process that freezes inside a transaction keeps its locks, and every sweeper and
+        # group commit would queue behind them. The address's own options come later, and win.
+        config["OPTIONS"]["options"] = (
+            f"-c idle_in_transaction_session_timeout=5s {config['OPTIONS'].get('options', '')}"
+        )
         return config
     return sqlite(home)
 

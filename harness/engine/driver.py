@@ -72,6 +72,14 @@ class Driver:
         self.progress = Progress(self.context)
         self._told_end = False
 
+    def take_over(self, loaded: Loaded) -> None:
+        """An outage mustn't count as a crash of this run: three of those would park it."""
+        while True:
+            try:
+                return self.resume(loaded)
+            except connections.OUTAGE:
+                time.sleep(0.5)
+
     def resume(self, loaded: Loaded) -> None:
         self.crashes = loaded.run.crashes
         self.begin(Journal.resume(loaded.run, loaded.events))

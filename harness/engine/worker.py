@@ -158,7 +158,7 @@ class Worker:
     def _drive(self, its_driver: Driver, loaded: Loaded | None) -> None:
         try:
             if loaded:
-                its_driver.resume(loaded)
+                its_driver.take_over(loaded)
                 its_driver.take_turn()
             its_driver.drive()
         except LostRun:

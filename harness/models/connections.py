@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from django.db import InterfaceError, OperationalError, connection, connections
+from django.db import InterfaceError, InternalError, OperationalError, connection, connections
 
-OUTAGE = (OperationalError, InterfaceError)
-"""The database is away for now. Nothing is wrong with what was asked of it."""
+OUTAGE = (OperationalError, InterfaceError, InternalError)
+"""The database is away for now. Nothing is wrong with what was asked of it.
+
+InternalError is what psycopg makes of a transaction that the server ended for being idle.
+"""
 
 SQLITE_PATIENCE = 30.0
 
@@ -38,6 +41,8 @@ def connect_directly(**options: Any) -> None:
     direct = connections.create_connection("default")
     if direct.vendor == "postgresql":
         shared = {key: x for key, x in direct.settings_dict["OPTIONS"].items() if key != "pool"}
+        if "options" in shared and "options" in options:  # the server's settings add up
+            options["options"] = f"{shared['options']} {options['options']}"
         direct.settings_dict = {**direct.settings_dict, "OPTIONS": shared | options}
     connections["default"] = direct
 

@@ -6,7 +6,7 @@ from harness.calls.attempts import error_of
 from harness.calls.context import Context
 from harness.dsl import plan
 from harness.dsl.expressions import Scope
-from harness.errors import OUTAGES, Failure
+from harness.errors import OUTAGES, ErrorType, Failure
 from harness.journal.events import Kind
 from harness.privacy.known import marked
 from harness.steps import (
@@ -57,14 +57,16 @@ def has_begun(context: Context, address: str) -> bool:
 
 def _answer(context: Context, address: str, step: plan.Step, scope: Scope) -> dict[str, Json]:
     """A write in doubt raises Pending, not Failure, so no fallback can ever follow one."""
+    second = f"{address}/fallback"
     try:
+        if step.fallback:
+            _stay_with_fallback(context, address, second)
         return _TYPES[step.type](context, address, step, scope)
     except Failure as failure:
         if failure.type not in OUTAGES or isinstance(failure, Unchecked):
             raise
         outage = failure
     if step.fallback:
-        second = f"{address}/fallback"
         try:
             tool_call.call(context, second, step, step.fallback, scope, step.question)
             return {"call": second, "layer": "fallback"}
@@ -74,3 +76,13 @@ def _answer(context: Context, address: str, step: plan.Step, scope: Scope) -> di
     if static := step.static_fallback:
         return marked("output", static.render(scope), static.marks) | {"layer": "static_fallback"}
     raise outage
+
+
+def _stay_with_fallback(context: Context, address: str, second: str) -> None:
+    """A circuit's refusal isn't in the journal. If it has closed since, both tools would pay."""
+    traces = (second + end for end in ("", "/facts", "/approval", "/approval/facts"))
+    if second in context.state.held_writes or any(has_begun(context, a) for a in traces):
+        call = context.state.calls.get(address)
+        if call and call.error and call.error["type"] in OUTAGES:
+            raise Failure(ErrorType(call.error["type"]), call.error["message"])
+        raise Failure(ErrorType.CIRCUIT_OPEN, "its circuit was open, and its fallback failed too")

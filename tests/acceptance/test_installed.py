@@ -69,4 +69,4 @@ def test_the_demo_runs_from_an_install_of_the_last_commit(installation, install)
     install(f"git+{PROJECT.as_uri()}")
     installation.serve(command="demo")
     assert_sign_in_page_is_whole(installation)
-    assert "4 agents" in installation.command("check", installation.home / "config").stdout
+    assert "7 agents" in installation.command("check", installation.home / "config").stdout

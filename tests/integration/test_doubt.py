@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.agents import paths, tool
-from tests.support.stub import HANG_UP, Answer
+from tests.support.stub import HANG_UP, Answer, Gate
 
 WIRE = """
     - {id: pay, type: tool_call, tool: wire, input: {amount: 9.90}, fallback: {tool: other, input: {}}}
@@ -111,3 +111,20 @@ def test_no_further_item_is_sent_while_one_is_in_doubt(world):
     assert len(world.shop.received) == 1
     settle(world, run, happened=True, output={"id": "first"})
     assert [item["id"] for item in world.ended(run)["output"]] == ["first", "x", "x"]
+
+
+def test_a_circuit_that_closes_while_the_fallback_pays_does_not_pay_again(world):
+    def set_circuit(is_open):
+        body = {"open": is_open, "reason": "The bank's outage"}
+        assert world.call("olivia", "PUT", "/tools/wire/circuit", body).status_code == 200
+
+    world.shop.on("/other", gate := Gate({"id": "other"}))
+    world.agent(WIRE, other=tool("other"))
+    set_circuit(True)
+    run = world.invoke("a", wait=0)
+    gate.wait()
+    set_circuit(False)
+    gate.open()
+
+    assert world.ended(run)["output"] == "other"
+    assert paths(world.shop) == ["other"]
