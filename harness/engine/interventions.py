@@ -56,7 +56,7 @@ def _working_for(run: Run) -> list[str]:
     if run.event_set.filter(kind=Kind.RUN_HALTED).exists():
         return []
     children = Run.objects.filter(parent=run.id, status__in=UNFINISHED)
-    return [each for child in children for each in (child.id, *_working_for(child))]
+    return [each for child in children for each in (str(child.id), *_working_for(child))]
 
 
 def cancel_waiting(operator: Principal, agent: str, version: str) -> int:

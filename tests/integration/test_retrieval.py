@@ -1,7 +1,9 @@
 """The manual's example, on the built-in store and on Milvus, and Confluence against a stand-in."""
 
 import base64
+import sys
 import time
+from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -37,7 +39,7 @@ def embeddings(request):
 class Milvus(Server):
     def command(self):
         return [
-            program("milvus-lite"),
+            program("milvus-lite", Path(sys.executable).parent),
             "server",
             "--data-dir=data",
             "--host=127.0.0.1",
