@@ -56,10 +56,14 @@ class Mailbox(Generic[T]):
 
 
 class Batcher(Generic[T]):
-    """Hands what is pending to one background thread. It never waits to fill a batch."""
+    """Hands what is pending to one background thread.
 
-    def __init__(self, handle: Callable[[list[T]], None], most: int) -> None:
-        self._handle, self._most = handle, most
+    A lone item never waits. Once items come together, `rest` lets more gather before the next
+    batch, for work that costs as much for one as for many.
+    """
+
+    def __init__(self, handle: Callable[[list[T]], None], most: int, rest: float = 0) -> None:
+        self._handle, self._most, self._rest = handle, most, rest
         self._mailboxes: dict[int, Mailbox[T]] = {}  # by process: threads don't survive a fork
 
     def add(self, item: T) -> None:
@@ -73,6 +77,8 @@ class Batcher(Generic[T]):
     def _serve(self, mailbox: Mailbox[T]) -> None:
         while True:
             try:
-                self._handle(mailbox.take(most=self._most))
+                self._handle(batch := mailbox.take(most=self._most))
+                if self._rest and 1 < len(batch) < self._most:
+                    time.sleep(self._rest)
             except Exception:
                 log.exception("A background batch failed")

@@ -23,6 +23,7 @@ from harness.models import Run, connections
 from harness.net.keys import keyring
 
 POLL_WITH_NOTIFY, POLL_WITHOUT = 1.0, 0.05
+REST = 0.003
 TEXT_CHANNEL = "bizbuddy_text"
 _MOST_PER_NOTIFICATION = 800  # characters, which fit in 8,000 bytes however they are escaped
 
@@ -159,6 +160,9 @@ def _hear_notifications() -> None:
                 for note in (note for note in heard if note.channel == TEXT_CHANNEL):
                     opened = keyring().runs.open(base64.b64decode(note.payload), TEXT_CHANNEL)
                     _hand_over(Text(*values.decode(opened)))
-                _look_at(
-                    {x for note in heard if note.channel == CHANNEL for x in note.payload.split()}
-                )
+                ready = {
+                    x for note in heard if note.channel == CHANNEL for x in note.payload.split()
+                }
+                _look_at(ready)
+                if len(ready) > 1:  # under load, let more gather: a look costs the same for many
+                    time.sleep(REST)

@@ -47,7 +47,7 @@ def _tell_here(run_ids: list[str]) -> None:
 
 
 # Apart, so that a broker that hangs doesn't hold up this process's own runs.
-_elsewhere = Batcher(_publish, _MOST_PER_MESSAGE)
+_elsewhere = Batcher(_publish, _MOST_PER_MESSAGE, rest=0.01)
 _here = Batcher(_tell_here, _MOST_PER_MESSAGE)
 
 

@@ -1,14 +1,15 @@
 """What a model's tokens cost: its `price` in the config, or else the published one."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, NamedTuple
 
 from harness.dsl import plan
 from harness.errors import Failure
+from harness.gateway.price_list import look_up
 from harness.net.secrets import VARIABLES
 from harness.values import Json
 
@@ -20,6 +21,7 @@ _ANY_LENGTH = 10**12
 # Anthropic, the one protocol that reports cache writes, bills them at this much of the input price.
 _CACHE_WRITE = Decimal("1.25")
 _listings: dict[str, "ModelInfo | None"] = {}
+_looking_up = threading.Lock()
 
 
 class _Tariff(NamedTuple):
@@ -88,16 +90,9 @@ def _listing(model: plan.Model) -> "ModelInfo | None":
             connection = model.connection.render({"var": VARIABLES, "secret": defaultdict(str)})
         except Failure:  # a missing var, which the call itself will report
             return None
-        _listings[model.endpoint] = _look_up(str(connection["model"]), connection["base_url"])
+        with _looking_up:
+            if model.endpoint not in _listings:
+                _listings[model.endpoint] = look_up(
+                    str(connection["model"]), connection["base_url"]
+                )
     return _listings[model.endpoint]
-
-
-def _look_up(name: str, url: str) -> "ModelInfo | None":
-    from genai_prices.data_snapshot import get_snapshot
-
-    published, seller = get_snapshot(), None
-    with suppress(LookupError):  # behind a company's own proxy, the model's name tells its maker
-        seller = published.find_provider(None, None, url)
-    with suppress(LookupError):
-        return published.find_provider_model(name, seller, None, None)[1]
-    return None
