@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from django.utils import timezone
 
 from harness import conf, threads
+from harness.alerts import watch
 from harness.audit import erasure, feeds, patrol, retention
 from harness.engine import schedules
 from harness.guards import circuits
@@ -18,6 +19,7 @@ from harness.models import Chore, connections
 from harness.outbox import delivery
 from harness.releases import tracking
 from harness.stats import ledger, rollups
+from harness.telemetry import spans
 from harness.values import Json
 
 LOOK_EVERY = 1.0
@@ -56,6 +58,8 @@ def routines() -> dict[str, Routine]:
         "score": Routine(5, _score),
         "schedule": Routine(1, lambda _: schedules.start_due()),
         "letters": Routine(1, lambda _: delivery.deliver_due()),
+        "alerts": Routine(5, lambda _: watch.look()),
+        "spans": Routine(2, spans.export),
         "seal": Routine(5, lambda _: seals.seal_actions()),
         "erase": Routine(5, lambda _: erasure.carry_out_waiting()),
         "patrol": Routine(10, patrol.patrol),

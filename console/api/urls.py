@@ -3,15 +3,18 @@ from django.urls import path, re_path
 
 from console.api import (
     agents,
+    alerts,
     approvals,
     audit,
     changes,
+    composer,
     controls,
     costs,
     invoke,
     mcp,
     memories,
     people,
+    plugins,
     runs,
     tools,
     workers,
@@ -32,6 +35,9 @@ for module in (
     costs,
     memories,
     people,
+    plugins,
+    composer,
+    alerts,
 ):
     api.add_router("", module.router)
 

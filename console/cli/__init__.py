@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from console.cli import accounts, audit, config, demo, documents, keys, running, tools
+from console.cli import accounts, audit, config, demo, documents, keys, plugins, running, tools
 from harness.errors import BizBuddyError
 
 
@@ -21,6 +21,7 @@ for command in (
     *keys.COMMANDS,
     *running.COMMANDS,
     *tools.COMMANDS,
+    *plugins.COMMANDS,
     *documents.COMMANDS,
     *demo.COMMANDS,
 ):

@@ -2,14 +2,17 @@ from django.urls import path
 
 from console.pages import (
     agent,
+    alerts,
     approvals,
     audit,
     changes,
+    composer,
     controls,
     costs,
     dashboard,
     memories,
     people,
+    plugins,
     privacy,
     run,
     runs,
@@ -90,4 +93,7 @@ urlpatterns = [
     path("changes/sync/", changes.sync, name="sync_changes"),
     path("changes/<int:change_id>/", changes.change, name="change"),
     path("changes/<int:change_id>/release/", changes.release, name="release"),
+    *alerts.urlpatterns,
+    *composer.urlpatterns,
+    *plugins.urlpatterns,
 ]

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn, TypeAlias
 
+from harness import whereabouts
 from harness.calls.context import CALLING, Attempt, Context, Job, Pending
 from harness.errors import RETRYABLE, ErrorType, Failure
 from harness.guards import circuits
@@ -160,13 +161,17 @@ def _start(
         attempt.usage["attempt"] = call.attempts
     failures, in_doubt, clock = call.failures, call.in_doubt, context.effects.clock
 
+    here = whereabouts.Whereabouts(attempt.trace_id, context.identity.id, address)
+
     def job() -> Entry:
         began, failure = time.perf_counter(), None
+        outside = whereabouts.current.set(here)
         try:
             entry = perform(attempt)
         except Exception as error:
             failure = error if isinstance(error, Failure) else _unexpected(error)
             entry = _failed(failure, terms, failures + 1, in_doubt, clock())
+        whereabouts.current.reset(outside)
         attempt.usage["ms"] = round((time.perf_counter() - began) * 1000)
         circuits.note(terms.circuit, attempt.usage["ms"], failure.type if failure else None, probe)
         entry.address, entry.target, entry.usage = address, terms.target, attempt.usage

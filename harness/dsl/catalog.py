@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from harness.dsl import config, plan, types
+from harness.dsl.compile_plugin import Plugins
 from harness.dsl.problems import Document, Place, suggest
 from harness.dsl.templates import Template
 
@@ -20,6 +21,7 @@ class Catalog:
     settings: Document | None = None
     tools: dict[str, plan.Tool | None] = field(default_factory=dict)
     models: dict[str, plan.Model | None] = field(default_factory=dict)
+    plugins: Plugins = field(default_factory=dict)
     documents: dict[str, Document] = field(default_factory=dict)
     agent_files: dict[str, Document] = field(default_factory=dict)
     agents: dict[str, plan.Plan | None] = field(default_factory=dict)  # those compiled so far

@@ -76,7 +76,8 @@ def compile_agent(document: Document, catalog: Catalog) -> plan.Plan | None:
     output_type = types.either(
         *(answer.type for answer in answers if answer and answer is not static_fallback)
     )
-    meaning = [[d.value for d in documents], settings]
+    plugins = {t.plugin.digest: t.plugin for t in usage.tools.values() if t.plugin}
+    meaning = [[d.value for d in documents], settings, *sorted(plugins)]
     files = {d.file: d.text for d in documents}
     if catalog.settings and settings:
         files[catalog.settings.file] = loader.dump(settings)
@@ -97,8 +98,11 @@ def compile_agent(document: Document, catalog: Catalog) -> plan.Plan | None:
         marks=types.marks(output_type),
         streamed=_streamed(agent, main, source),
         agents=usage.agents,
+        plugins=plugins,
         functions=frozenset(
-            t.config.python.function for t in usage.tools.values() if t.config.python
+            t.config.python.function
+            for t in usage.tools.values()
+            if t.config.python and not t.plugin
         ),
         writes=any(tool.writes for tool in usage.tools.values()),
         has_session=any(step.has_session for step in main.steps.values()),
@@ -238,5 +242,10 @@ def _settings(catalog: Catalog, usage: Usage, grants: dict[str, list[str]]) -> J
         for role in holders:
             roles.setdefault(role, []).append(permission)
     models = {name: source["models"][name] for name in usage.models}
-    found = {"models": models, "roles": roles, "egress": source.get("egress")}
+    labels = {
+        tool.plugin.name: {"latest": tool.plugin.version}
+        for tool in usage.tools.values()
+        if tool.plugin and tool.config.python and not tool.config.python.version
+    }
+    found = {"models": models, "roles": roles, "egress": source.get("egress"), "plugins": labels}
     return {key: part for key, part in found.items() if part}

@@ -8,6 +8,7 @@ from pydantic import (
     Field,
 )
 
+from harness.dsl.config_alerts import Alerts
 from harness.dsl.config_base import (
     Amount,
     Condition,
@@ -19,6 +20,7 @@ from harness.dsl.config_base import (
     Section,
 )
 from harness.dsl.config_kinds import Confluence, Http, Mcp, Python, Sql, VectorSearch
+from harness.dsl.config_plugins import Labels, Manifest
 
 
 class Price(Section):
@@ -59,6 +61,8 @@ class Project(Section):
         default={}, description="Each business group's permissions."
     )
     egress: Egress = Field(default_factory=Egress)
+    plugins: dict[str, Labels] = {}
+    alerts: Alerts = Field(default_factory=Alerts)
 
 
 class Escalation(Section):
@@ -317,4 +321,9 @@ class AgentFile(Section):
     on_success: list[AnyStep] = []
 
 
-FILES: dict[str, type[Section]] = {"bizbuddy": Project, "agent": AgentFile, "tool": ToolFile}
+FILES: dict[str, type[Section]] = {
+    "bizbuddy": Project,
+    "agent": AgentFile,
+    "tool": ToolFile,
+    "plugin": Manifest,
+}

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from harness.dsl.config_base import Duration, Name, Section
+from harness.dsl.config_plugins import PluginVersion
 
 
 class Pool(Section):
@@ -56,6 +57,8 @@ class Http(Section):
 
 class Python(Section):
     function: Name = Field(description="A function that is marked with @tool.")
+    plugin: Name | None = Field(default=None, description="Default: the embedding program has it.")
+    version: PluginVersion | None = Field(default=None, description="Default: the latest label.")
 
 
 class Sql(Section):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from harness.dsl import config, config_kinds
+from harness.dsl import config, config_kinds, config_plugins
 from harness.dsl.config import Egress
 from harness.dsl.expressions import Scope
 from harness.dsl.problems import Place
@@ -47,6 +47,23 @@ class HttpRequest:
     body: tuple[str | Piece, ...] | None
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Plugin:
+    name: str
+    version: str
+    config: config_plugins.Manifest
+    files: Mapping[str, bytes]  # by their paths in its folder
+    digest: str  # of every byte of them
+    at: Place  # its manifest
+
+    @property
+    def folder(self) -> str:
+        return f"plugins/{self.name}/{self.version}"
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+
 @dataclass(frozen=True, slots=True)
 class Tool:
     name: str
@@ -64,6 +81,7 @@ class Tool:
     endpoint: str  # a digest of where and how it connects
     kind: str
     connection: Template  # the kind's settings that may name a variable or a secret
+    plugin: Plugin | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -229,6 +247,7 @@ class Plan:
     tools: Mapping[str, Tool]  # with those of its sub-agents, like the models
     models: Mapping[str, Model]
     agents: Mapping[str, "Plan"]  # its sub-agents, and theirs
+    plugins: Mapping[str, Plugin]  # by digest
     functions: frozenset[str]  # those that a process needs to run it
     writes: bool
     has_session: bool

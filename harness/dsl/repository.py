@@ -1,11 +1,11 @@
 """Compile a whole config repository, from a folder or from the files of a commit."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from harness.dsl import config, loader, plan, sections
+from harness.dsl import compile_plugin, config, config_alerts, loader, plan, sections
 from harness.dsl.catalog import Catalog, look_up, recheck_tool
 from harness.dsl.compile_agent import compile_agent
 from harness.dsl.compile_tool import compile_model, compile_tool
@@ -25,7 +25,12 @@ class Repository:
     problems: list[Problem]
     texts: Mapping[str, str] = field(default_factory=dict)
     models: Mapping[str, plan.Model] = field(default_factory=dict)
-    egress: config.Egress = field(default_factory=config.Egress)
+    project: config.Project = field(default_factory=config.Project)  # without its models
+    plugins: Mapping[str, plan.Plugin] = field(default_factory=dict)  # by digest
+
+    @property
+    def egress(self) -> config.Egress:
+        return self.project.egress
 
     def files_of(self, tool: plan.Tool) -> dict[str, str]:
         """What it takes to compile this tool alone."""
@@ -35,16 +40,25 @@ class Repository:
 
 
 def is_config_file(path: str) -> bool:
-    return _CONFIG_FILE.fullmatch(path) is not None
+    return _CONFIG_FILE.fullmatch(path) is not None or compile_plugin.is_plugin_file(path)
+
+
+def most_bytes(path: str) -> int:
+    """A byte more than this is enough for the compiler to refuse the file."""
+    return compile_plugin.MAX_BYTES if path.startswith("plugins/") else loader.MAX_BYTES
 
 
 def read_folder(folder: Path) -> dict[str, bytes]:
-    found = [*folder.glob("bizbuddy.*"), *folder.glob("agents/**/*"), *folder.glob("tools/**/*")]
+    found = [
+        path
+        for pattern in ("bizbuddy.*", "agents/**/*", "tools/**/*", "plugins/**/*")
+        for path in folder.glob(pattern)
+    ]
     files = {}
     for path in found:
         if is_config_file(name := path.relative_to(folder).as_posix()) and path.is_file():
             with path.open("rb") as file:
-                files[name] = file.read(loader.MAX_BYTES + 1)
+                files[name] = file.read(most_bytes(name) + 1)
     if not files:
         raise Invalid(
             f"{folder} has no bizbuddy.yaml, agents/ or tools/; make one with `bizbuddy init`"
@@ -52,14 +66,24 @@ def read_folder(folder: Path) -> dict[str, bytes]:
     return files
 
 
-def compile_files(files: Mapping[str, bytes]) -> Repository:
-    documents = {name: loader.load(name, files[name]) for name in sorted(files)}
-    catalog = _catalog(documents)
+def compile_files(files: Mapping[str, bytes], stored: Iterable[plan.Plugin] = ()) -> Repository:
+    """`stored` are plugins that were compiled before, and aren't among the files."""
+    plugins, manifests = compile_plugin.compile_plugins(files)
+    for plugin in stored:
+        plugins.setdefault(plugin.name, {})[plugin.version] = plugin
+    documents = {
+        name: loader.load(name, files[name])
+        for name in sorted(files)
+        if not name.startswith("plugins/")
+    }
+    catalog = _catalog(documents, plugins)
     for name, document in documents.items():
         if name.startswith("agents/"):
             _register(catalog.agent_files, "agent", document, document)
     agents = {name: catalog.agent(name) for name in catalog.agent_files}
-    problems = sorted({problem for document in documents.values() for problem in document.problems})
+    problems = sorted(
+        {problem for document in (*documents.values(), *manifests) for problem in document.problems}
+    )
     if problems:
         return Repository({}, {}, problems)
     return Repository(
@@ -68,15 +92,18 @@ def compile_files(files: Mapping[str, bytes]) -> Repository:
         [],
         {name: document.text for name, document in documents.items()},
         {name: model for name, model in catalog.models.items() if model},
-        catalog.project.egress,
+        catalog.project,
+        {x.digest: x for versions in plugins.values() for x in versions.values() if x},
     )
 
 
-def _catalog(documents: dict[str, Document]) -> Catalog:
-    catalog = Catalog(config.Project(), documents=documents, compile=compile_agent)
-    for name, document in documents.items():
+def _catalog(documents: dict[str, Document], plugins: compile_plugin.Plugins) -> Catalog:
+    catalog = Catalog(config.Project(), plugins=plugins, documents=documents, compile=compile_agent)
+    for name, document in documents.items():  # in this order, bizbuddy.yaml is before tools/
         if name.startswith("tools/"):
             tool = None if document.value is None else compile_tool(document)
+            if tool and tool.config.python:
+                tool = _with_plugin(tool, catalog, Place(document) / "tool" / "python")
             _register(catalog.tools, "tool", document, tool)
         elif "/" in name:
             continue
@@ -90,6 +117,18 @@ def _catalog(documents: dict[str, Document]) -> Catalog:
     return catalog
 
 
+def _with_plugin(tool: plan.Tool, catalog: Catalog, at: Place) -> plan.Tool:
+    assert tool.config.python
+    plugin = compile_plugin.used_by(
+        tool.config.python, catalog.project.plugins, catalog.plugins, at
+    )
+    if plugin is None:
+        return tool
+    permissions = tool.permissions.union(plugin.config.permissions)
+    # Each version has its own circuit, so one that crashes can't cut off the one before it.
+    return replace(tool, plugin=plugin, permissions=permissions, endpoint=plugin.digest[:16])
+
+
 def _read_settings(catalog: Catalog, document: Document) -> None:
     catalog.settings, at = document, Place(document)
     if [problem.message for problem in document.problems] == [loader.EMPTY]:
@@ -100,6 +139,8 @@ def _read_settings(catalog: Catalog, document: Document) -> None:
     source = {key: value for key, value in source.items() if key in keys and value is not None}
     models = source.pop("models") if isinstance(source.get("models"), dict) else {}
     catalog.project = sections.read(config.Project, source, at) or catalog.project
+    compile_plugin.check_labels(catalog.project.plugins, catalog.plugins, at / "plugins")
+    config_alerts.check(catalog.project.alerts, at / "alerts")
     for name, entry in models.items():
         if isinstance(entry, dict) and isinstance(entry.get("fallback"), str):
             look_up(

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
-from harness import conf, threads
+from harness import conf, threads, whereabouts
 from harness.cache import Fresh
 from harness.calls.context import Effects
 from harness.engine import channel, claims, driver
@@ -21,6 +21,7 @@ from harness.gateway import live as live_models
 from harness.journal.journal import Journal
 from harness.journal.writes import Identity
 from harness.models import Run, Version, connections
+from harness.plugins.warming import Warmer
 from harness.tools import live as live_tools
 from harness.tools import python
 from harness.versions import plans
@@ -66,10 +67,13 @@ class Worker:
         self._suspect: Driver | None = None
         self._left_some = False  # for want of room
         self._sweeper = Sweeper(self)
+        self._warmer = Warmer(self.id)
         self.wake_by = self._sweeper.wake_by
 
     def start(self) -> None:
         self._sweeper.start()
+        if self.general:
+            self._warmer.start()
         _running.append(self)
 
     def stop(self, patience: float = 60) -> None:
@@ -80,6 +84,7 @@ class Worker:
         while (self.executing or self._claiming.locked()) and time.monotonic() < give_up:
             time.sleep(0.02)
         self._sweeper.stop()
+        self._warmer.stop()
 
     def effects_for(self, run: Identity) -> Effects:
         return self.own.get(run.trace_id, self.effects)
@@ -156,6 +161,8 @@ class Worker:
             threads.spawn(self._drive, new, loaded)
 
     def _drive(self, its_driver: Driver, loaded: Loaded | None) -> None:
+        run = loaded.run if loaded else its_driver.journal.identity
+        whereabouts.current.set(whereabouts.Whereabouts(run.trace_id, run.id))
         try:
             if loaded:
                 its_driver.take_over(loaded)

@@ -170,6 +170,22 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Plugin",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=64)),
+                ("version", models.CharField(max_length=64)),
+                ("digest", models.CharField(max_length=64, unique=True)),
+                ("files", models.BinaryField()),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Rule",
             fields=[
                 (
@@ -775,15 +791,8 @@ class Migration(migrations.Migration):
                 ("files", models.JSONField()),
                 ("functions", models.TextField(blank=True)),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
+                ("plugins", models.ManyToManyField(related_name="versions", to="harness.plugin")),
             ],
-            options={
-                "constraints": [
-                    models.UniqueConstraint(
-                        fields=("agent", "digest", "draft"), name="version_once"
-                    ),
-                    models.UniqueConstraint(fields=("agent", "label"), name="version_label_once"),
-                ],
-            },
         ),
         migrations.CreateModel(
             name="Use",
@@ -1122,6 +1131,18 @@ class Migration(migrations.Migration):
                     )
                 ],
             },
+        ),
+        migrations.AddConstraint(
+            model_name="version",
+            constraint=models.UniqueConstraint(
+                fields=("agent", "digest", "draft"), name="version_once"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="version",
+            constraint=models.UniqueConstraint(
+                fields=("agent", "label"), name="version_label_once"
+            ),
         ),
         migrations.AddIndex(
             model_name="run",

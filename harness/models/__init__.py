@@ -1,5 +1,6 @@
 """The tables, one file per subject."""
 
+from harness.models import alerts, drafts, metrics, plugin_hosts  # noqa: F401
 from harness.models.accounts import Account, Token
 from harness.models.actions import Action
 from harness.models.agents import Agent, Change, Version
@@ -15,6 +16,7 @@ from harness.models.keys import Key
 from harness.models.letters import Letter
 from harness.models.memories import Exchange, Memory
 from harness.models.passages import Passage
+from harness.models.plugins import Plugin
 from harness.models.runs import Event, Run, Signal
 from harness.models.stats import Ending, Rollup, Score, Staffed
 from harness.models.tools import Certificate, Tool, Use
@@ -50,6 +52,7 @@ __all__ = [
     "Meter",
     "Opening",
     "Passage",
+    "Plugin",
     "Rollup",
     "Rule",
     "Run",

@@ -1,5 +1,7 @@
 from django.db import models
 
+from harness.models.plugins import Plugin
+
 
 class Version(models.Model):
     """An agent frozen together with the tools, models, roles and egress rules that it uses."""
@@ -9,6 +11,7 @@ class Version(models.Model):
     digest = models.CharField(max_length=64)
     draft = models.BooleanField(default=False)
     files = models.JSONField()
+    plugins = models.ManyToManyField(Plugin, related_name="versions")
     functions = models.TextField(blank=True)  # those that a process needs to run it
     created_at = models.DateTimeField(auto_now_add=True)
 

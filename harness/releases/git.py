@@ -9,8 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.dsl.loader import MAX_BYTES
-from harness.dsl.repository import is_config_file
+from harness.dsl.repository import is_config_file, most_bytes
 from harness.errors import Invalid
 
 TIMEOUT = 300
@@ -92,8 +91,8 @@ class Branch:
             details, _, path = line.partition("\t")
             _, kind, blob, size = details.split()
             if kind == "blob" and is_config_file(path):
-                if int(size) > MAX_BYTES:
-                    found[path] = bytes(MAX_BYTES + 1)  # enough for the loader to refuse it
+                if int(size) > most_bytes(path):
+                    found[path] = bytes(most_bytes(path) + 1)
                 else:
                     blobs[path] = blob
         stream = git(self.folder, "cat-file", "--batch", stdin="\n".join(blobs.values()).encode())

@@ -8,6 +8,7 @@ from harness.access.principals import May, Principal
 from harness.errors import Conflict, Denied, NotFound
 from harness.journal import actions
 from harness.models import Agent, Approval, Change
+from harness.plugins import warming
 from harness.releases import controls
 from harness.values import Json
 from harness.versions import plans
@@ -69,6 +70,7 @@ def release(
     if change.version_id is None:
         raise Conflict(_("This commit doesn't compile, so it can't be released."))
     plan = plans.compiled(change.version_id).plan
+    warming.wait_until_warm(plan.plugins.values())
     with controls.editing(change.agent, revision) as agent:
         change.refresh_from_db(fields=["status", "base"])
         if change.status not in RELEASABLE:

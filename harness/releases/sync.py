@@ -1,5 +1,6 @@
 """Record what a branch's tip proposes: a pending change for each agent that differs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -11,14 +12,16 @@ from harness import cache as controls
 from harness import conf, threads
 from harness.dsl import loader
 from harness.dsl.plan import Plan
+from harness.dsl.plan import Plugin as PluginPlan
 from harness.dsl.problems import Problem
-from harness.dsl.repository import compile_files
+from harness.dsl.repository import Repository, compile_files
 from harness.errors import Invalid
 from harness.journal import actions
-from harness.models import Agent, Change, Chore
-from harness.releases import catalog
+from harness.models import Agent, Change, Chore, Plugin
+from harness.plugins import admission
+from harness.releases import catalog, channels
 from harness.releases.git import Branch, Commit
-from harness.versions import plans
+from harness.versions import plans, plugins
 
 TIP = "note:last_commit_read"
 
@@ -39,9 +42,12 @@ def sync(branch: Branch, *, by: str) -> Synced:
     Chore.objects.update_or_create(
         name=TIP, defaults={"due_at": timezone.now(), "notes": {"commit": branch.tip}}
     )
-    if repository.problems:
-        recorder.record_broken(repository.problems)
+    if problems := repository.problems or _rewritten(repository) or admission.problems(repository):
+        recorder.record_broken(problems)
         return recorder.synced
+    for plugin in repository.plugins.values():
+        plugins.freeze(plugin)
+    channels.propose(repository, recorder.history, by)
     newest = Change.objects.exclude(status="superseded").values("agent").annotate(newest=Max("pk"))
     found = Change.objects.filter(pk__in=newest.values("newest")).select_related("version")
     latest = {change.agent: change for change in found.defer("version__files")}
@@ -61,6 +67,19 @@ def sync(branch: Branch, *, by: str) -> Synced:
     return recorder.synced
 
 
+def _rewritten(repository: Repository) -> list[Problem]:
+    """Once a plugin's version is released, its number must go on meaning those very contents."""
+    released = Plugin.objects.filter(versions__changes__released_at__isnull=False).distinct()
+    digests = {
+        (name, version): x for name, version, x in released.values_list("name", "version", "digest")
+    }
+    for plugin in repository.plugins.values():
+        if digests.get((plugin.name, plugin.version), plugin.digest) != plugin.digest:
+            message = f"{plugin} was released with other contents; put it back, and copy it to a new version"
+            (plugin.at / "version").error(message)
+    return [problem for x in repository.plugins.values() for problem in x.at.document.problems]
+
+
 class _Recorder:
     def __init__(self, branch: Branch, by: str) -> None:
         self.branch, self.by = branch, by
@@ -75,7 +94,13 @@ class _Recorder:
                 change = self._change(
                     [commit], Change.Status.BROKEN, errors=[str(p) for p in problems]
                 )
-                actions.record("change_broken", self.by, change=change, commit=commit.hash)
+                actions.record(
+                    "change_broken",
+                    self.by,
+                    change=change,
+                    commit=commit.hash,
+                    errors=change.errors[:20],
+                )
 
     def record_deleted(self, agent: Agent) -> None:
         """It goes on serving: taking traffic away is an operator's act, like giving it."""
@@ -117,10 +142,13 @@ class _Recorder:
 
     def _commits_behind(self, plan: Plan, base: Change | None) -> list[Commit]:
         old = base.version.files if base and base.version else {}
-        commits = _touching({*plan.files, *old}, self.history(base.commit if base else None))
+        commits = _touching(
+            {*plan.files, *old, *_files_of(plan.plugins.values())},
+            self.history(base.commit if base else None),
+        )
         commits = commits or [self.branch.tip_commit()]
         # A tool or model may have lain unused, and so unreviewed, since before the base.
-        if old and (paths := _newly_used(plan, old)):
+        if paths := _newly_used(plan, base):
             commits += [c for c in _touching(paths, self.history(None)) if c not in commits]
         return commits
 
@@ -138,9 +166,17 @@ class _Recorder:
         )
 
 
-def _newly_used(plan: Plan, old: dict[str, str]) -> set[str]:
-    """The files of the tools and models that the old version didn't use."""
-    paths = plan.files.keys() - old.keys()
+def _files_of(used: Iterable[PluginPlan]) -> set[str]:
+    return {f"{plugin.folder}/{path}" for plugin in used for path in plugin.files}
+
+
+def _newly_used(plan: Plan, base: Change | None) -> set[str]:
+    """The files of the tools, plugins and models that the old version didn't use."""
+    if not (base and base.version):
+        return set()
+    old, had = base.version.files, set(base.version.plugins.values_list("digest", flat=True))
+    paths: set[str] = plan.files.keys() - old.keys()
+    paths |= _files_of(x for digest, x in plan.plugins.items() if digest not in had)
     for settings in (path for path in plan.files.keys() & old.keys() if "/" not in path):
         known = loader.load(settings, old[settings].encode()).value.get("models", {})
         if plan.models.keys() - known.keys():

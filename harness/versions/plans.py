@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
+from django.db import transaction
+
 from harness.dsl.plan import Plan
 from harness.dsl.repository import compile_files
 from harness.errors import BizBuddyError
 from harness.models import Use, Version, connections
+from harness.versions import plugins
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +24,9 @@ class Compiled:
 def compiled(version_id: int) -> Compiled:
     with connections.borrowed():
         version = Version.objects.get(pk=version_id)
-    repository = compile_files({name: text.encode() for name, text in version.files.items()})
+        digests = list(version.plugins.values_list("digest", flat=True))
+    files = {name: text.encode() for name, text in version.files.items()}
+    repository = compile_files(files, map(plugins.stored, digests))
     if repository.problems:
         raise BizBuddyError(
             f"{version.agent} {version.label} no longer compiles: {repository.problems[0]}"
@@ -44,9 +49,11 @@ def freeze(plan: Plan, *, draft: bool = False) -> Version:
         return found
     name = f"draft-{plan.digest[:8]}" if draft else f"v{versions.count() + 1}"
     frozen = {"label": name, "files": plan.files, "functions": " ".join(sorted(plan.functions))}
-    version, is_new = versions.get_or_create(
-        agent=plan.name, digest=plan.digest, draft=draft, defaults=frozen
-    )
-    if is_new:
-        Use.objects.bulk_create([Use(version=version, tool=tool) for tool in plan.tools])
+    with transaction.atomic():
+        version, is_new = versions.get_or_create(
+            agent=plan.name, digest=plan.digest, draft=draft, defaults=frozen
+        )
+        if is_new:
+            Use.objects.bulk_create([Use(version=version, tool=tool) for tool in plan.tools])
+            version.plugins.add(*map(plugins.freeze, plan.plugins.values()))
     return version

@@ -1,0 +1,1 @@
+"""Tell the right person of trouble, and that it is over."""

@@ -1,0 +1,2 @@
+def look() -> None:
+    pass

@@ -1,0 +1,11 @@
+from django.db import models
+
+
+class Plugin(models.Model):
+    """One version of a plugin with these very contents. Agents' versions share it."""
+
+    name = models.CharField(max_length=64)
+    version = models.CharField(max_length=64)
+    digest = models.CharField(max_length=64, unique=True)
+    files = models.BinaryField()  # MessagePack: each path in its folder, and the bytes
+    created_at = models.DateTimeField(auto_now_add=True)

@@ -1,0 +1,1 @@
+"""Run teams' own Python in confined, long-lived processes."""

@@ -1,0 +1,1 @@
+"""Run a version again on recorded or made-up results, touching nothing."""

@@ -1,0 +1,1 @@
+"""What outside monitoring reads: metrics, health, logs and spans."""

@@ -1,0 +1,2 @@
+def export(notes: dict[str, object]) -> None:
+    pass
