@@ -1,0 +1,36 @@
+from django.db import models
+
+
+class Admission(models.Model):
+    """A plugin with these very contents has been built and loaded, and had these tools."""
+
+    digest = models.CharField(max_length=64, primary_key=True)
+    tools = models.JSONField()
+
+
+class Allowance(models.Model):
+    """An admin lets the plugin of this name run on hosts that can't confine it."""
+
+    name = models.CharField(max_length=64, primary_key=True)
+    by = models.CharField(max_length=150)
+    reason = models.TextField()
+    at = models.DateTimeField(auto_now_add=True)
+
+
+class Loading(models.Model):
+    """How one worker is getting on with one version of a plugin."""
+
+    class State(models.TextChoices):
+        STARTING = "starting"
+        WARM = "warm"
+        FAILED = "failed"
+        BARRED = "barred"  # it can't be confined there, and isn't allowed
+
+    worker = models.CharField(max_length=32)
+    digest = models.CharField(max_length=64)
+    state = models.CharField(max_length=10, choices=State)
+    confined = models.BooleanField()
+    problem = models.TextField(blank=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["worker", "digest"], name="loading_once")]
