@@ -1,3 +1,137 @@
-from ninja import Router
+from datetime import datetime
+from typing import Literal
 
-router = Router()
+from django.http import HttpResponse
+from ninja import Router
+from pydantic import BaseModel, Field
+
+from console.api.base import Body, Listing, Paged, Request, answer, listing, responses
+from harness.audit import listing as lists
+from harness.composer import committing, drafts, merging
+from harness.errors import Refusal
+from harness.models.drafts import Draft
+from harness.values import Json
+
+router = Router(tags=["Composer"])
+
+
+class DraftOut(BaseModel):
+    id: int
+    agent: str
+    path: str
+    status: Literal["open", "conflict", "committed"]
+    revision: int
+    base: str = Field(description="The commit that it began from, or last took in.")
+    commit: str | None
+    branch: str | None
+    updated_at: datetime
+
+
+class ConflictOut(BaseModel):
+    commit: str
+    text: str = Field(description="The file at that commit.")
+    merged: str = Field(description="Both, with Git's markers where they differ.")
+
+
+class DraftDetail(DraftOut):
+    text: str
+    base_text: str
+    errors: list[str]
+    conflict: ConflictOut | None
+
+
+class NewDraft(Body):
+    agent: str
+    new: bool = Field(default=False, description="Start an agent that the branch doesn't have.")
+
+
+class Revision(Body):
+    revision: int
+
+
+class Text(Revision):
+    text: str
+    resolves: str = Field(default="", description="The commit of a conflict that the text settles.")
+
+
+class Commit(Revision):
+    message: str = ""
+    to: Literal["new_branch", "tracked"] = "new_branch"
+
+
+@router.get("/drafts", response=responses(Listing[DraftOut]))
+def list_drafts(request: Request, query: Paged) -> HttpResponse:
+    """Your own, newest first."""
+    found = drafts.belonging_to(request.auth).defer("text", "base_text", "conflict_text")
+    page = lists.page(found, query.cursor, query.limit)
+    return listing(map(_as_json, page.rows), page.next, query, DraftOut)
+
+
+@router.post("/drafts", response=responses(DraftDetail, 201))
+def start_draft(request: Request, body: NewDraft) -> HttpResponse:
+    """From the tracked branch's tip. If you have an open draft of the agent, that is the answer."""
+    draft, made = drafts.start(request.auth, body.agent, new=body.new)
+    return _detail(draft, 201 if made else 200)
+
+
+@router.get("/drafts/{draft_id}", response=responses(DraftDetail))
+def get_draft(request: Request, draft_id: int) -> HttpResponse:
+    return _detail(drafts.find(request.auth, draft_id))
+
+
+@router.put("/drafts/{draft_id}", response=responses(DraftDetail))
+def replace_draft(request: Request, draft_id: int, body: Text) -> HttpResponse:
+    """The text is kept even if it doesn't compile."""
+    return _detail(drafts.replace_text(request.auth, draft_id, **body.model_dump()))
+
+
+@router.post("/drafts/{draft_id}/update", response=responses(DraftDetail))
+def update_draft(request: Request, draft_id: int, body: Revision) -> HttpResponse:
+    """Take in what has been committed to the tracked branch since."""
+    return _detail(drafts.update(request.auth, draft_id, body.revision))
+
+
+@router.post("/drafts/{draft_id}/commit", response=responses(DraftDetail))
+def commit_draft(request: Request, draft_id: int, body: Commit) -> HttpResponse:
+    to_tracked = body.to == "tracked"
+    return _detail(
+        committing.commit(
+            request.auth, draft_id, body.revision, body.message, to_tracked=to_tracked
+        )
+    )
+
+
+@router.post("/drafts/{draft_id}/discard", response=responses(dict[str, str]))
+def discard_draft(request: Request, draft_id: int, body: Revision) -> HttpResponse:
+    drafts.discard(request.auth, draft_id, body.revision)
+    return answer({})
+
+
+def _detail(draft: Draft, status: int = 200) -> HttpResponse:
+    try:
+        errors = [str(problem) for problem in drafts.check(draft).problems]
+    except Refusal as refusal:  # the repository is out of reach, but the text is not
+        errors = [str(refusal)]
+    conflict = draft.conflict and {
+        "commit": draft.conflict,
+        "text": draft.conflict_text,
+        "merged": merging.merge(draft.base_text, draft.text, draft.conflict_text)[0],
+    }
+    texts = {"text": draft.text, "base_text": draft.base_text}
+    return answer(
+        _as_json(draft) | texts | {"errors": errors, "conflict": conflict or None}, status
+    )
+
+
+def _as_json(draft: Draft) -> dict[str, Json]:
+    return {
+        "id": draft.pk,
+        "agent": draft.agent,
+        "path": draft.path,
+        "status": "committed" if draft.commit else "conflict" if draft.conflict else "open",
+        "revision": draft.revision,
+        "base": draft.base,
+        "commit": draft.commit or None,
+        "branch": draft.branch or None,
+        "updated_at": draft.updated_at,
+    }

@@ -1,0 +1,117 @@
+"""Compile a draft with only the files that it needs, and say what each step may refer to."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from harness import threads
+from harness.composer import steps
+from harness.composer.contents import Contents, names_in
+from harness.dsl import loader, plan, repository
+from harness.dsl.catalog import Catalog
+from harness.dsl.compile_agent import compile_agent
+from harness.dsl.compile_tool import RUN
+from harness.dsl.problems import Document, Path, Place, Problem
+from harness.dsl.types import STRING, Type, object_of
+
+DEEPEST_REFERENCE = 3
+
+
+@dataclass(frozen=True)
+class Checked:
+    document: Document
+    catalog: Catalog
+    plan: plan.Plan | None  # as much as compiled, even if there are problems
+    problems: list[Problem]  # those of the files that it uses too
+
+    def place_of(self, problem: Problem) -> Path:
+        """The key or item that the problem is in; nothing, if it is in another file."""
+        if problem.file != self.document.file:
+            return ()
+        position = problem.line - 1, problem.column - 1
+        starts = self.document.values | self.document.keys
+        before = [(at, len(path), path) for path, at in starts.items() if at <= position]
+        if not before:
+            return ()
+        at, _depth, path = max(before, key=lambda found: found[:2])
+        # A mapping starts where its first key does, and "is required here" is about the mapping.
+        return path[:-1] if starts.get(path[:-1]) == at and "required" in problem.message else path
+
+    def references(self, step: steps.Step | None) -> list[tuple[str, Type]]:
+        """For a step's fields or, with none, for the agent's output."""
+        if self.plan is None:
+            return []
+        own = self.plan.steps.get(step.key) if step else None
+        lists = ("steps", step.path[0]) if step else ("steps",)
+        later = {step.key} if step else set()
+        while more := {x.id for x in self.plan.steps.values() if x.reads & later} - later:
+            later |= more  # to read one of these would make a cycle
+        roots = {"input": self.plan.input.type}
+        for other in steps.listed(self.document.value):
+            if other.path[0] in lists and other.key in self.plan.steps.keys() - later:
+                roots[f"steps.{other.key}.output"] = self.plan.steps[other.key].output_type
+        if own and own.for_each:
+            roots["item"] = own.for_each.type.element()
+        if step and step.path[0] == "on_failure":
+            roots["error"] = object_of(type=STRING, step=STRING, message=STRING)
+        roots["run"] = RUN
+        return [found for name, root in roots.items() for found in _within(name, root, 0)]
+
+
+def _within(name: str, of: Type, depth: int) -> Iterator[tuple[str, Type]]:
+    if name not in ("run", "error"):
+        yield "{{" + name + "}}", of
+    for field, child in of.fields.items() if depth < DEEPEST_REFERENCE else ():
+        access = f".{field}" if field.isidentifier() else f"[{field!r}]"
+        yield from _within(name + access, child, depth + 1)
+
+
+def check(contents: Contents, path: str, text: str, callers: Iterable[str] = ()) -> Checked:
+    """`callers` are other agents to compile against it."""
+    return threads.aside(lambda: _check(contents, path, text, list(callers)))
+
+
+def _check(contents: Contents, path: str, text: str, callers: list[str]) -> Checked:
+    document = loader.load(path, text.encode())
+    needed = contents.needed_for([*names_in(document.value), *callers]) - {path}
+    documents = {
+        x: loader.load(x, contents.files[x]) for x in sorted({*contents.settings, *needed})
+    }
+    documents[path] = document
+    catalog = repository._catalog(documents, contents.plugins)
+    # The rest are known by name alone, which is enough for "did you mean".
+    catalog.tools = dict.fromkeys(contents.tools) | catalog.tools
+    for entry in contents.agents.values():
+        if entry.path != path:
+            catalog.agent_files[entry.name] = documents.get(entry.path) or Document(entry.path, "")
+    name, compiled = name_in(document), None
+    if name in catalog.agent_files:
+        message = f"{catalog.agent_files[name].file} already defines the agent '{name}'"
+        (Place(document) / "agent" / "name").error(message)
+    catalog.agent_files[name] = document
+    if document.value is not None:
+        catalog.compiling.append(name)
+        compiled = compile_agent(document, catalog)
+        catalog.agents[catalog.compiling.pop()] = None if document.problems else compiled
+    for caller in callers:
+        catalog.agent(caller)
+    problems = sorted({problem for each in documents.values() for problem in each.problems})
+    return Checked(document, catalog, compiled, problems)
+
+
+def name_in(document: Document) -> str:
+    try:
+        return str(document.value["agent"]["name"])
+    except (KeyError, TypeError):
+        return ""
+
+
+def before_commit(contents: Contents, path: str, text: str, name: str) -> list[Problem]:
+    """Its own problems, and any that it would give the agents that call it."""
+    if own := check(contents, path, text).problems:
+        return own
+    callers = contents.callers_of(name)
+    if not (callers and (found := check(contents, path, text, callers).problems)):
+        return []
+    old = loader.load(path, contents.files.get(path, b"")).text
+    had = set(check(contents, path, old, callers).problems)
+    return [problem for problem in found if problem not in had]
