@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import logging
 import resource
 import signal
 import socket
@@ -14,6 +15,7 @@ import gevent
 import gevent.event
 from django.db import connection
 from gunicorn.app.base import BaseApplication
+from gunicorn.glogging import Logger
 from gunicorn.workers.ggevent import GeventWorker
 
 from console.celery import app
@@ -23,6 +25,7 @@ from harness.engine import channel
 from harness.engine.worker import Worker
 from harness.errors import SetupError
 from harness.models import connections
+from harness.telemetry import responses
 
 STOP_PATIENCE = 150  # longer than a model call's default timeout
 
@@ -57,6 +60,7 @@ class CeleryWorker:
 
 
 def _tune() -> None:
+    logging.captureWarnings(True)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536), most_files))
@@ -92,9 +96,15 @@ class WebProcess(GeventWorker):  # type: ignore[misc]
             inside.start()
         handed_over = gevent.spawn(self._hand_over, inside)
         handed_over.link(self._send_callers_away)
+        threads.spawn(self._share_counts)
         super().run()
         self._stopping.set()
         handed_over.join()
+        responses.share()
+
+    def _share_counts(self) -> None:
+        while not self._stopping.wait(responses.SHARE_EVERY):
+            responses.share()
 
     def handle_exit(self, number: int, frame: Any) -> None:
         super().handle_exit(number, frame)
@@ -130,6 +140,15 @@ class WebProcess(GeventWorker):  # type: ignore[misc]
                 yield
         finally:
             self._idle.discard(current)
+
+
+class _Log(Logger):  # type: ignore[misc]
+    """Gunicorn's lines go the way of ours, so that they too are masked, and JSON."""
+
+    def setup(self, options: Any) -> None:
+        super().setup(options)
+        self.error_log.handlers.clear()
+        self.error_log.propagate = True
 
 
 class _Server(BaseApplication):  # type: ignore[misc]
@@ -171,6 +190,7 @@ def serve(bind: str, processes: int, with_worker: bool, when_ready: Callable[[],
         "preload_app": True,
         "control_socket_disable": True,
         "loglevel": "warning",
+        "logger_class": _Log,
         "when_ready": ready,
     }
     _Server(options, with_worker).run()

@@ -1,5 +1,6 @@
 """Django's settings. Everything that a user sets is an environment variable: see docs/settings.md."""
 
+import sys
 from datetime import timedelta
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -7,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 from django.utils.functional import lazy
 
 from console import sso
+from harness import threads
 from harness.embedded import environment
 from harness.errors import SetupError
 
@@ -86,6 +88,7 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
+    "console.api.metrics.CountPages",
     "csp.middleware.CSPMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
@@ -145,11 +148,24 @@ LANGUAGES = [("en", "English"), ("zh-hans", "简体中文")]
 LANGUAGE_COOKIE_NAME = "bizbuddy_language"
 LOCALE_PATHS = [PACKAGE / "locale"]
 
+LOG_FORMAT = environment.choice("LOG_FORMAT", "auto", "json", "text")
+if LOG_FORMAT == "auto":  # only `serve` and `worker` run on gevent
+    LOG_FORMAT = "json" if threads.on_gevent() and not sys.stderr.isatty() else "text"
+LOG_LEVEL = environment.choice("LOG_LEVEL", "warning", "info", "error").upper()
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "formatters": {
+        "json": {"()": "harness.telemetry.logs.JsonFormatter"},
+        "text": {"()": "harness.telemetry.logs.TextFormatter"},
+    },
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": LOG_FORMAT}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {"django.request": {"level": "ERROR"}, "axes": {"level": "ERROR"}},
+    "loggers": {
+        "django.request": {"level": "ERROR"},
+        "axes": {"level": "ERROR"},
+        # Only our own. Below WARNING, libraries quote addresses and arguments.
+        "harness": {"level": LOG_LEVEL},
+        "console": {"level": LOG_LEVEL},
+    },
 }

@@ -1,10 +1,13 @@
 from django.urls import include, path
 
-from console.api.health import health
+from console.api import health, metrics
 
 urlpatterns = [
     path("api/", include("console.api.urls")),
-    path("health", health),
+    path("health", health.health, name="health"),
+    path("health/live", health.live, name="live"),
+    path("health/ready", health.ready, name="ready"),
+    path("metrics", metrics.metrics, name="metrics"),
     path("", include("console.pages.urls")),
 ]
 

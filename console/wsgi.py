@@ -1,6 +1,7 @@
 """The WSGI application. The API has no sessions, forms or languages, so it skips their middleware."""
 
 import os
+import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,7 +18,17 @@ class _WithoutMiddleware(WSGIHandler):
         self._view_middleware: list[Any] = []
         self._template_response_middleware: list[Any] = []
         self._exception_middleware: list[Any] = []
-        self._middleware_chain = convert_exception_to_response(self._answer)
+        from console.api.metrics import count  # only now are the tables loaded
+
+        answer: Any = convert_exception_to_response(self._answer)
+
+        def counted(request: Any) -> Any:
+            began = time.perf_counter()
+            response = answer(request)
+            count(request, response, time.perf_counter() - began)
+            return response
+
+        self._middleware_chain = counted
 
     def _answer(self, request: Any) -> Any:
         response = self._get_response(request)  # type: ignore[attr-defined]
@@ -41,7 +52,7 @@ def application(environ: Any, start_response: Any) -> Iterable[bytes]:
     if "\0" in path or "%00" in query:  # PostgreSQL can't even look for it
         start_response("400 Bad Request", [("Content-Type", "text/plain")])
         return [b"An address can't hold a NUL character.\n"]
-    if path.startswith(("/api/", "/health")):
+    if path.startswith(("/api/", "/health", "/metrics")):
         return _api(environ, start_response)
     try:
         return _pages(environ, start_response)

@@ -36,7 +36,7 @@ services:
       postgres: {condition: service_healthy}
       redis: {condition: service_started}
     healthcheck:
-      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health')"]
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health/ready')"]
       interval: 10s
       timeout: 8s
       start_period: 30s

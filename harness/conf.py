@@ -58,6 +58,9 @@ class Settings:
     config_branch: str = ""
     config_poll: int = 60  # seconds
     webhook_secret: str = ""
+    otlp_url: str = ""  # where spans go, such as http://collector:4318/v1/traces
+    trace_percent: int = 100  # the share of traces that are sampled
+    health_checks: dict[str, str] = field(default_factory=dict)  # names and dotted paths
     commit_url: str = ""  # with {commit} in it; by default it is worked out from the remote
 
 

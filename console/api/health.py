@@ -1,26 +1,37 @@
-from django.db import Error
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
 
 from console.api.base import Token, answer
 from harness.access.principals import May
-from harness.engine.sweeper import live_workers
 from harness.errors import Unavailable
-from harness.insights.workers import certificates
+from harness.models.connections import OUTAGE
+from harness.telemetry import health as installation
+
+
+@require_safe
+def live(request: HttpRequest) -> HttpResponse:
+    """It looks at nothing outside this process, because a restart mends nothing there."""
+    return answer({"status": "ok"})
+
+
+@require_safe
+def ready(request: HttpRequest) -> HttpResponse:
+    """200 while runs can be accepted, which takes only the database."""
+    is_down = installation.summary() == "down"
+    return answer({"status": "down"}, 503) if is_down else answer({"status": "ok"})
 
 
 @require_safe
 def health(request: HttpRequest) -> HttpResponse:
-    """200 while runs can be accepted. With no worker they are still accepted, and wait."""
+    """As `ready`, with the details for an account that may read."""
+    if (status := installation.summary()) == "down":
+        return answer({"status": status}, 503)
     try:
-        workers, viewer = live_workers().count(), Token()(request)
-    except (Error, Unavailable):
+        viewer = Token()(request)
+    except (*OUTAGE, Unavailable):
         return answer({"status": "down"}, 503)
-    body: dict[str, object] = {"status": "ok" if workers else "degraded"}
-    if viewer and viewer.may(May.READ):
-        body["checks"] = {"database": "ok", "workers": workers}
-        if not viewer.tenant and (
-            expiries := dict(certificates().values_list("tool", "expires_at"))
-        ):
-            body["certificates"] = expiries
-    return answer(body)
+    if not (viewer and viewer.may(May.READ)):
+        return answer({"status": status})
+    checks = installation.details(viewer)
+    is_well = all(check["status"] == "ok" for check in checks.values())
+    return answer({"status": "ok" if is_well else "degraded", "checks": checks})

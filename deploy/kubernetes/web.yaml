@@ -41,11 +41,13 @@ spec:
           ports:
             - {name: http, containerPort: 8000}
           readinessProbe:
-            httpGet: {path: /health, port: http}
+            httpGet: {path: /health/ready, port: http}
             timeoutSeconds: 8
-          # Not /health: that fails while the database is away, which no restart mends.
+          # It holds while the database or a model is away, which no restart would mend.
           livenessProbe:
-            tcpSocket: {port: http}
+            httpGet: {path: /health/live, port: http}
+            timeoutSeconds: 8
+            failureThreshold: 6
             initialDelaySeconds: 60
           lifecycle:
             preStop:

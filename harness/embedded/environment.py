@@ -1,6 +1,7 @@
 """Read the `BIZBUDDY_*` variables, refusing a value that would only fail later and obscurely."""
 
 import os
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -45,6 +46,20 @@ def count(name: str, default: int) -> int:
 def days(name: str, default: int) -> int:
     if (value := count(name, default)) > 36_500:
         raise SetupError(f"BIZBUDDY_{name} must be at most 36500, which is a hundred years.")
+    return value
+
+
+def percent(name: str, default: int) -> int:
+    value = text(name, str(default))
+    if not value.isdecimal() or int(value) > 100:
+        raise SetupError(f"BIZBUDDY_{name} must be a whole number from 0 to 100.")
+    return int(value)
+
+
+def choice(name: str, *choices: str) -> str:
+    """The first choice is the default."""
+    if (value := text(name, choices[0]).lower()) not in choices:
+        raise SetupError(f"BIZBUDDY_{name} must be one of: {', '.join(choices)}.")
     return value
 
 
@@ -124,6 +139,20 @@ def home() -> Path:
     return path("HOME") or Path.home() / ".bizbuddy"
 
 
+def collector() -> str:
+    if not (address := url("OTLP_URL", "https", "http")):
+        return ""
+    try:
+        find_spec("opentelemetry.exporter.otlp.proto.http.trace_exporter")
+    except ModuleNotFoundError:
+        raise SetupError(
+            "BIZBUDDY_OTLP_URL needs the `otel` extra. In BizBuddy's folder, run "
+            "`pip install '.[otel]'`."
+        ) from None
+    parts = urlsplit(address)
+    return address if parts.path.strip("/") else parts._replace(path="/v1/traces").geturl()
+
+
 def harness_settings() -> dict[str, Any]:
     """Django's `BIZBUDDY` dict."""
     return {
@@ -158,6 +187,9 @@ def harness_settings() -> dict[str, Any]:
         "config_branch": text("CONFIG_BRANCH"),
         "config_poll": count("CONFIG_POLL", 60),
         "webhook_secret": text("WEBHOOK_SECRET"),
+        "otlp_url": collector(),
+        "trace_percent": percent("TRACE_PERCENT", 100),
+        "health_checks": pairs("HEALTH_CHECKS"),
         "commit_url": url("COMMIT_URL", "https", "http"),
     }
 

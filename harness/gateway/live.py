@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from harness import values
+from harness.calls import tracing
 from harness.calls.context import Attempt
 from harness.dsl import plan
 from harness.errors import ErrorType, Failure
@@ -47,15 +48,11 @@ _ADAPTERS: dict[str, Adapter] = {
 
 def call(model: plan.Model, prompt: Json, attempt: Attempt) -> Json:
     """A Prompt gives a Message, and Texts give their vectors."""
-    secrets = Secrets()
-    try:
+    with Secrets() as secrets:
         connection = model.connection.render({"var": VARIABLES, "secret": secrets})
         if "texts" in prompt:
             return _embed(model, connection, prompt, attempt)
         return _converse(model, connection, prompt, attempt, secrets)
-    except Failure as failure:
-        failure.message = secrets.hide(failure.message)
-        raise
 
 
 def _converse(
@@ -113,6 +110,7 @@ def _post(
     base, mark, query = connection["base_url"].partition("?")
     headers = {
         "Content-Type": "application/json",
+        **tracing.headers(attempt),
         **(_FOR_STREAMS if stream else {}),
         **_ADAPTERS[model.config.protocol].headers(connection["api_key"]),
         **connection["headers"],

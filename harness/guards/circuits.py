@@ -17,6 +17,7 @@ from harness import cache
 from harness.errors import ErrorType, Failure
 from harness.journal import actions
 from harness.models import CallCount, CallTime, Circuit, connections, counters
+from harness.stats import recent
 from harness.stats.tally import bucket
 
 SLOT, WINDOW = 10, 300  # seconds
@@ -25,6 +26,7 @@ COOL_OFF = timedelta(seconds=15)
 JUDGE = "system:circuit"
 # A 4xx is about the request, so bad ids or a rate limit never open a circuit.
 _COUNTS_AGAINST = (ErrorType.TIMEOUT, ErrorType.NETWORK, ErrorType.SERVER_ERROR)
+_OUR_OWN_REFUSALS = (ErrorType.BUDGET_EXCEEDED, ErrorType.QUOTA_EXCEEDED)
 
 
 class Key(NamedTuple):
@@ -98,7 +100,10 @@ def flush() -> None:
         return
     counts: dict[tuple[object, ...], list[int]] = defaultdict(lambda: [0, 0])
     times: dict[tuple[object, ...], list[int]] = defaultdict(lambda: [0, 0])
+    by_model: dict[str, list[tuple[float, int, bool]]] = defaultdict(list)
     for key, at, milliseconds, error, _ in seen:
+        if key.target.startswith("model:") and error not in _OUR_OWN_REFUSALS:
+            by_model[key.target.removeprefix("model:")].append((at, milliseconds, bool(error)))
         count = counts[*key, int(at // SLOT)]
         count[0] += 1
         count[1] += error in _COUNTS_AGAINST
@@ -109,6 +114,7 @@ def flush() -> None:
         with transaction.atomic():
             counters.add(CallCount, ("target", "endpoint", "slot"), ("calls", "outages"), counts)
             counters.add(CallTime, ("target", "hour", "milliseconds"), ("calls", "errors"), times)
+            recent.add(by_model)
         for key in {each.key for each in seen if each.error in _COUNTS_AGAINST}:
             _judge(key)
         for each in seen:
@@ -118,10 +124,10 @@ def flush() -> None:
 
 def _judge(key: Key) -> None:
     edge = int((time.time() - WINDOW) // SLOT)
-    recent, earlier = Q(slot__gt=edge), Q(slot__lte=edge)
+    lately, earlier = Q(slot__gt=edge), Q(slot__lte=edge)
     sums = CallCount.objects.filter(**key._asdict(), slot__gt=edge - WINDOW // SLOT).aggregate(
-        tried=Sum("calls", filter=recent, default=0),
-        failed=Sum("outages", filter=recent, default=0),
+        tried=Sum("calls", filter=lately, default=0),
+        failed=Sum("outages", filter=lately, default=0),
         tried_before=Sum("calls", filter=earlier, default=0),
         failed_before=Sum("outages", filter=earlier, default=0),
     )
@@ -162,6 +168,7 @@ def switch(key: Key, to_open: bool, by: str, reason: str) -> bool:
 
 def prune() -> None:
     now = time.time()
+    recent.prune()
     CallCount.objects.filter(slot__lt=(now - 2 * WINDOW) // SLOT).delete()
     CallTime.objects.filter(hour__lt=now // 3600 - 8 * 24).delete()
     # An endpoint that nothing has called for a day is one that no version uses any more.

@@ -7,9 +7,11 @@ import os
 import re
 from contextlib import suppress
 from functools import lru_cache
+from typing import Self
 from urllib.parse import quote, quote_plus
 
 from harness import conf, values
+from harness.errors import Failure
 from harness.net import vault_secrets
 from harness.values import HIDDEN, Json
 
@@ -28,12 +30,23 @@ VARIABLES = Variables()
 
 
 class Secrets:
-    """The secrets of one call. It remembers those that it gave out, to hide any that return."""
+    """The secrets of one call. It remembers those that it gave out, to hide any that return.
+
+    As a context manager, it hides them in the message of a Failure that leaves the block.
+    """
 
     __slots__ = ("used",)
 
     def __init__(self) -> None:
         self.used: list[str] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Failure):
+            error.message = self.hide(error.message)
+            error.args = (error.message,)
 
     def __getitem__(self, name: str) -> str:
         value = os.environ.get(f"BIZBUDDY_SECRET_{name}") or _mounted(name)

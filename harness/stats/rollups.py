@@ -9,9 +9,12 @@ from django.db import transaction
 from django.db.models import Q, QuerySet, Sum
 from django.utils import timezone
 
+from harness import conf
 from harness.journal import seals
 from harness.models import Agent, Change, Ending, Rollup, Staffed, feeds
-from harness.stats import ledger
+from harness.models.metrics import Unexported
+from harness.stats import endings, ledger, traffic
+from harness.stats.endings import Ended
 from harness.stats.tally import COUNTS, Tally
 
 BATCH = 5000
@@ -22,18 +25,6 @@ ALL_AGENTS = ""
 _Key: TypeAlias = tuple[str, int, str, int]
 _KEY = ("scope", "minutes", "agent", "start")
 _FIGURES = (*COUNTS, "latencies")
-_OF_RUN = (
-    "agent",
-    "version_id",
-    "tenant",
-    "mode",
-    "ended_at",
-    "status",
-    "degraded",
-    "latency_ms",
-    "tokens",
-    "parent",
-)
 
 
 def minute_of(moment: datetime) -> int:
@@ -55,33 +46,35 @@ def roll_up() -> int:
     with transaction.atomic():
         now = timezone.now()
         seals.lock()
-        columns = (f"run__{name}" for name in (*_OF_RUN, "id", "seq", "head"))
-        ended = list(
-            Ending.objects.order_by("pk").values_list("pk", "ended", "bill", *columns)[:BATCH]
-        )
+        ended = endings.oldest(BATCH)
         if ended:
-            seals.seal(
-                list({row[-3]: (row[-3], row[-2], bytes(row[-1])) for row in ended}.values())
-            )
-        tallies = _tallies([row[3:-3] for row in ended if row[1] and row[6] == "live" and row[7]])
-        ledger.add(
-            [(row[5], row[3], row[4], row[2]) for row in ended if row[2] and row[6] != "test"]
-        )
+            seals.seal(list({run.id: (run.id, run.seq, bytes(run.head)) for run in ended}.values()))
+        live = [run for run in ended if run.ended and run.mode == "live" and run.ended_at]
+        lines = ledger.lines_of(run for run in ended if run.bill and run.mode != "test")
+        tallies = _tallies(live)
+        ledger.add(lines)
+        traffic.add(live, lines)
         _store(tallies)
-        feeds.note_moved({row[-3] for row in ended})
-        Ending.objects.filter(pk__in=[row[0] for row in ended]).delete()
+        feeds.note_moved({run.id for run in ended})
+        if conf.current().otlp_url:
+            traced = (run for run in ended if run.ended_at and run.mode == "live")
+            rows = (Unexported(run_id=run.id, seq=run.seq, at=now) for run in traced)
+            Unexported.objects.bulk_create(rows, 300)
+        endings.remove(ended)
         Agent.objects.filter(pk__in={key[2] for key in tallies}).update(counted_at=now)
     return len(ended)
 
 
-def _tallies(runs: list[tuple[Any, ...]]) -> dict[_Key, Tally]:
-    released = Change.objects.filter(version__in={run[1] for run in runs}, independent=True)
+def _tallies(runs: list[Ended]) -> dict[_Key, Tally]:
+    versions = {run.version_id for run in runs}
+    released = Change.objects.filter(version__in=versions, independent=True)
     approved = set(released.values_list("version", flat=True))
     finest: dict[tuple[str, int, str, int], Tally] = defaultdict(Tally)
-    for agent, version, tenant, _, ended_at, status, degraded, latency, tokens, parent in runs:
-        tally = finest[agent, version, tenant, minute_of(ended_at)]
+    for run in runs:
+        tally = finest[run.agent, run.version_id, run.tenant, minute_of(run.ended_at)]
         # A sub-agent was approved as part of its parent.
-        tally.count(status, degraded, latency, tokens, version in approved or bool(parent))
+        is_approved = run.version_id in approved or bool(run.parent)
+        tally.count(run.status, run.degraded, run.latency_ms, run.tokens, is_approved)
     found: dict[_Key, Tally] = defaultdict(Tally)
     for (agent, version, tenant, minute), tally in finest.items():
         row = tuple(tally.row().values())

@@ -1,2 +1,77 @@
-def export(notes: dict[str, object]) -> None:
-    pass
+"""Export the spans of finished runs, at least once. No run waits for this."""
+
+import logging
+from collections.abc import Iterator
+from datetime import timedelta
+
+from django.utils import timezone
+
+from harness import conf
+from harness.audit import leases
+from harness.audit.leases import Lease
+from harness.calls.tracing import is_sampled
+from harness.journal.events import HEADER, Kind, Stored
+from harness.models import Event, Run, connections
+from harness.models.metrics import Unexported
+from harness.telemetry import outline
+from harness.values import Json
+
+LEASE = 40  # seconds; longer than the collector may take to answer
+RUNS_AT_ONCE, SPANS_AT_ONCE = 100, 1000
+KEPT_FOR = timedelta(hours=1)
+
+log = logging.getLogger(__name__)
+
+
+def export(notes: dict[str, Json]) -> None:
+    """Send what is waiting. Through the collector's outage it stays queued, up to KEPT_FOR."""
+    if not (url := conf.current().otlp_url) or not Unexported.objects.exists():
+        return
+    with leases.held("spans", LEASE) as lease:
+        if lease:
+            _drop_the_stale()
+            sent = _drain(url, lease)
+            if not (sent or notes.get("waits")):
+                log.warning("The collector at BIZBUDDY_OTLP_URL takes no spans. They will wait.")
+            notes["waits"] = not sent
+
+
+def _drop_the_stale() -> None:
+    edge, oldest = timezone.now() - KEPT_FOR, Unexported.objects.order_by("pk").first()
+    # Well past the edge, so that a long outage costs a scan and a line only now and then.
+    if oldest and oldest.at < edge - KEPT_FOR / 10:
+        dropped, _ = Unexported.objects.filter(at__lt=edge).delete()
+        log.warning("The spans of %d runs waited too long, and were dropped.", dropped)
+
+
+def _drain(url: str, lease: Lease) -> bool:
+    from harness.telemetry import otlp  # OpenTelemetry is optional
+
+    waiting = Unexported.objects.order_by("pk").values_list("pk", "run", "seq")
+    while batch := list(waiting[:RUNS_AT_ONCE]):
+        spans = list(_spans({(run_id, seq) for _, run_id, seq in batch}, lease))
+        for start in range(0, len(spans), SPANS_AT_ONCE):
+            lease.go_on()
+            connections.give_back()
+            if not otlp.send(url, spans[start : start + SPANS_AT_ONCE]):
+                return False
+        Unexported.objects.filter(pk__in=[row[0] for row in batch]).delete()
+    return True
+
+
+def _spans(ends: set[tuple[str, int]], lease: Lease) -> Iterator[tuple[str, outline.Span]]:
+    found = Run.objects.filter(pk__in={run_id for run_id, _ in ends})
+    runs = {str(run.id): run for run in found if is_sampled(run.trace_id)}
+    journals: dict[str, list[Stored]] = {}
+    rows = Event.objects.filter(run__in=list(runs)).order_by("run_id", "seq")
+    for row in rows.values_list("run", *HEADER):
+        journals.setdefault(row[0], []).append(Stored(*row, b""))
+    for run_id, seq in sorted(ends):
+        lease.go_on()
+        if events := journals.get(run_id):
+            run = runs[run_id]
+            retried = len(events) > seq and events[seq].kind == Kind.RUN_RETRIED
+            # If it is still winding up, it will be queued again when it has.
+            if retried or (run.seq == seq and not (run.owner or run.reason or run.wake_at)):
+                for span in outline.of(run, events[:seq], since_retried=retried):
+                    yield run.trace_id, span

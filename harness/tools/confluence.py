@@ -4,9 +4,9 @@ import base64
 import re
 from html.parser import HTMLParser
 
+from harness.calls import tracing
 from harness.calls.context import Attempt
 from harness.dsl import plan
-from harness.errors import Failure
 from harness.net import http
 from harness.net.pool import pool_for
 from harness.net.secrets import VARIABLES, Secrets
@@ -20,12 +20,8 @@ _INLINE = ("a", "b", "code", "em", "i", "s", "span", "strong", "sub", "sup", "u"
 
 
 def call(tool: plan.Tool, tool_input: Json, attempt: Attempt) -> Json:
-    secrets = Secrets()
-    try:
+    with Secrets() as secrets:
         return secrets.hide({"documents": _search(tool, tool_input["query"], attempt, secrets)})
-    except Failure as failure:
-        failure.message = secrets.hide(failure.message)
-        raise
 
 
 def _search(tool: plan.Tool, query: str, attempt: Attempt, secrets: Secrets) -> list[Json]:
@@ -54,7 +50,7 @@ def _search(tool: plan.Tool, query: str, attempt: Attempt, secrets: Secrets) -> 
         f"{base}/rest/api/content/search?{urls.encoded(asked)}",
         pool_for(tool.name, 100, 10),
     )
-    headers = {"Authorization": authorization}
+    headers = {"Authorization": authorization, **tracing.headers(attempt)}
     reply = http.send(
         http.Request(
             "GET",

@@ -5,6 +5,7 @@ from urllib.parse import quote
 from xml.sax.saxutils import escape
 
 from harness import values
+from harness.calls import tracing
 from harness.calls.context import Attempt
 from harness.dsl import plan
 from harness.dsl.expressions import Scope
@@ -29,9 +30,8 @@ _ESCAPES: dict[str, Callable[[Json], str]] = {
 
 
 def call(tool: plan.Tool, tool_input: Json, attempt: Attempt) -> Json:
-    secrets = Secrets()
-    scope = {"input": tool_input, "run": attempt.run, "var": VARIABLES, "secret": secrets}
-    try:
+    with Secrets() as secrets:
+        scope = {"input": tool_input, "run": attempt.run, "var": VARIABLES, "secret": secrets}
         request = _request(tool, scope, attempt)
         assert tool.config.http
         if (
@@ -39,9 +39,6 @@ def call(tool: plan.Tool, tool_input: Json, attempt: Attempt) -> Json:
         ) and not request.reviewed_host:
             _check_host_is_listed(request)
         return secrets.hide(_output(tool, _send(tool, request, scope)))
-    except Failure as failure:
-        failure.message = secrets.hide(failure.message)
-        raise
 
 
 def _send(tool: plan.Tool, request: http.Request, scope: Scope) -> Reply:
@@ -70,7 +67,8 @@ def _request(tool: plan.Tool, scope: Scope, attempt: Attempt) -> http.Request:
     if settings.query and (query := urls.encoded(template.query.render(scope))):
         url += ("&" if "?" in url else "?") + query
     given = template.headers.render(scope)
-    headers = {name: values.as_text(value) for name, value in given.items() if value is not None}
+    headers = tracing.headers(attempt)
+    headers |= {name: values.as_text(value) for name, value in given.items() if value is not None}
     body = _body(template, scope, headers)
     if attempt.key:
         headers["Idempotency-Key"] = quote(attempt.key, safe="!\"#$&'()*+,/:;<=>?@[\\]^`{|}")

@@ -1,6 +1,7 @@
 """Tools of the kind `mcp`: one tool of an MCP server, whose schemas are pinned."""
 
 from harness import values
+from harness.calls import tracing
 from harness.calls.context import Attempt
 from harness.dsl import plan
 from harness.errors import ErrorType, Failure
@@ -23,15 +24,12 @@ def call(tool: plan.Tool, tool_input: Json, attempt: Attempt) -> Json:
         repeatable=not tool.writes or tool.config.idempotent,
     )
     wanted = {"name": settings.tool, "arguments": tool_input}
-    if attempt.key:
-        wanted["_meta"] = {KEY: attempt.key}
-    try:
+    if meta := tracing.headers(attempt) | ({KEY: attempt.key} if attempt.key else {}):
+        wanted["_meta"] = meta
+    with secrets:
         connection = tool.connection.render({"var": VARIABLES, "secret": secrets})
         result = mcp_client.kept(connection, attempt.deadline).call(wanted, settings.pinned, terms)
         return secrets.hide(_output(tool, result, terms))
-    except Failure as failure:
-        failure.message = secrets.hide(failure.message)
-        raise
 
 
 def _output(tool: plan.Tool, result: dict[str, Json], terms: Terms) -> Json:

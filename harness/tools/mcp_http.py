@@ -71,13 +71,15 @@ class HttpLink:
                 self._post(owed, replace(terms, writes=False, repeatable=True), None)
 
     def _post(self, message: Json, terms: Terms, events: Events | None) -> Reply:
+        # MCP carries it in the message, which a proxy or an HTTP framework doesn't read.
+        parent = message.get("params", {}).get("_meta", {}).get("traceparent")
         request = http.Request(
             "POST",
             self._url,
             terms.deadline,
             self._pool,
             terms.rules,
-            self._headers,
+            {"traceparent": parent, **self._headers} if parent else self._headers,
             values.encode(message),
             writes=terms.writes,
             repeatable=terms.repeatable,

@@ -17,14 +17,11 @@ _DATABASES = {
 
 def call(tool: plan.Tool, tool_input: Json, attempt: Attempt) -> Json:
     assert tool.config.sql
-    secrets, statement = Secrets(), sql_text.read(tool.config.sql.query)
-    try:
+    statement = sql_text.read(tool.config.sql.query)
+    with Secrets() as secrets:
         source = tool.connection.render({"var": VARIABLES, "secret": secrets})["source"]
         if not (run := _DATABASES.get(source.partition("://")[0])):
             message = "the source must start with postgresql:// or sqlite:///"
             raise Failure(ErrorType.VALIDATION_ERROR, message)
         given = {name: tool_input.get(name) for name in statement.names}
         return run(source, Query(tool, tool.config.sql, given, attempt.deadline, secrets))
-    except Failure as failure:
-        failure.message = secrets.hide(failure.message)
-        raise

@@ -66,10 +66,6 @@ def _shelf(tool: plan.Tool) -> str:
 
 
 def _ask_milvus(tool: plan.Tool, attempt: Attempt, **question: Json) -> Json:
-    secrets = Secrets()
-    try:
+    with Secrets() as secrets:
         server = tool.connection.render({"var": VARIABLES, "secret": secrets})["milvus"]
         return milvus.ask(server, attempt.rules, attempt.deadline, name=_shelf(tool), **question)
-    except Failure as failure:
-        failure.message = secrets.hide(failure.message)
-        raise

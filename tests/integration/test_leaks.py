@@ -12,9 +12,12 @@ from django.db import connection
 from harness.audit import feeds
 from harness.models import Memory, Run
 from harness.stats import rollups
+from harness.telemetry import logs, spans
 from tests.integration.pages.scenes import control
 from tests.integration.pages.visitor import visit
+from tests.support.collector import Collector
 from tests.support.loops import CHAT, calls, models
+from tests.support.metrics import scrape
 from tests.support.stub import Answer, chat
 from tests.support.trail import configure, exported
 from tests.support.waiting import eventually
@@ -187,12 +190,13 @@ def feed(world, settings, tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.INFO)
     for name in ("harness", "console"):
         caplog.set_level(logging.DEBUG, name)
-    configure(settings, feed=str(tmp_path / "feed.jsonl"))
+    configure(settings, feed=str(tmp_path / "feed.jsonl"), otlp_url=f"{world.shop.url}/v1/traces")
     return tmp_path / "feed.jsonl"
 
 
 def test_planted_values_reach_the_tools_and_nothing_else(world, feed, caplog):
     open_systems(world.shop)
+    collector = Collector(world.shop)
     world.release(CONFIG)
     found, runs = {}, []
     for fail in (False, True):
@@ -210,6 +214,13 @@ def test_planted_values_reach_the_tools_and_nothing_else(world, feed, caplog):
     assert refused.status_code == 422
     rollups.roll_up()
     feeds.deliver()
+    spans.export({})
+    plain_log = caplog.text
+    caplog.handler.setFormatter(logs.JsonFormatter())
+    try:
+        raise ValueError(NOTE)
+    except ValueError:  # as a careless library would
+        logging.getLogger("library").exception(f"{SECRET} {EMAIL} {PHONE} {CARD}")
 
     sent = " ".join(str(request.json) for request in world.shop.calls("/send"))
     assert all(value in sent for value in PERSONAL) and "REDACTED" not in sent
@@ -240,7 +251,10 @@ def test_planted_values_reach_the_tools_and_nothing_else(world, feed, caplog):
         "the snapshot": str(snapshot),
         "the prompts": str([request.json for request in world.shop.calls(CHAT)]),
         "the embeddings": str([request.json for request in world.shop.calls("/vectors")]),
-        "the log": caplog.text,
+        "the log": plain_log,
+        "the JSON log": caplog.text + "".join(map(caplog.handler.format, caplog.records)),
+        "the spans": str(collector.requests()),
+        "the metrics": scrape(world).text,
         "the health": world.call("adam", "GET", "/health").text,
     }
 
@@ -250,5 +264,7 @@ def test_planted_values_reach_the_tools_and_nothing_else(world, feed, caplog):
         if (leak := PLANTED.search(text))
     ]
     assert not leaks, "\n".join(leaks)
+    assert "ValueError" in found["the JSON log"] and "tool refuses" in found["the spans"]
+    assert 'step="last",error_type="CLIENT_ERROR"' in found["the metrics"]
     for place in ("the export", "the feed", "the snapshot", "the prompts", f"/runs/{failed}/"):
         assert "[REDACTED_NAME_" in found[place] and "[REDACTED_PHONE_" in found[place], place

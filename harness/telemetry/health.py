@@ -1,0 +1,182 @@
+"""Whether this process can accept runs, and how each thing that they depend on is doing."""
+
+import shutil
+import time
+from functools import partial
+from typing import Any
+
+from celery import current_app
+from django.db import connection
+from django.utils.module_loading import import_string
+
+from harness import conf, threads
+from harness.access.principals import May, Principal
+from harness.archive import stores
+from harness.audit import feeds, retention
+from harness.engine import doorbell
+from harness.engine.sweeper import live_workers
+from harness.errors import Unavailable
+from harness.insights import workers
+from harness.models import Archive, Ending, Run, Seal, ids
+from harness.models.metrics import Unexported
+from harness.plugins import overview
+from harness.stats import recent
+from harness.telemetry import metrics, probes
+from harness.telemetry.probes import Check, Finding
+
+LATE = 60  # seconds that a run may wait for a worker, a seal or the collector
+LEAST_FREE = 500 * 2**20  # bytes
+MOST_ERRORS = 0.3  # of a model's calls, which is where a circuit opens too
+
+
+def summary() -> str:
+    """`down` if no run can be accepted. With no worker they are still accepted, and wait."""
+    found = probes.run({"readiness": _readiness})
+    return str(found["readiness"]["status"])
+
+
+def _readiness() -> Finding:
+    return _well(live_workers().exists())
+
+
+def details(viewer: Principal) -> dict[str, Finding]:
+    viewer.require(May.READ)
+    checks: dict[str, Check] = {"database": _database, "workers": _workers}
+    if not viewer.tenant:
+        checks |= {
+            "broker": _broker,
+            "disk": _disk,
+            "plugins": _plugins,
+            "audit_hot": _audit_hot,
+            "audit_cold": _audit_cold,
+            "feed": _feed,
+            "spans": _spans,
+            "certificates": _certificates,
+            "models": _models,
+        }
+        added = conf.current().health_checks
+        # Under names of their own, so that none can replace one above or the readiness probe.
+        checks |= {f"host:{name}": partial(_added, path) for name, path in added.items()}
+    return probes.run(checks)
+
+
+def _added(path: str) -> Finding | None:
+    try:
+        check: Check = import_string(path)
+    except ImportError:
+        raise Unavailable(f"{path} can't be imported.") from None
+    return check()
+
+
+def _well(is_well: object, **details: object) -> Finding:
+    return {"status": "ok" if is_well else "degraded", **details}
+
+
+def _database() -> Finding:
+    with connection.cursor() as cursor:
+        began = time.perf_counter()
+        cursor.execute("SELECT 1")
+    return {"kind": connection.vendor, "ms": round((time.perf_counter() - began) * 1000)}
+
+
+def _workers() -> Finding:
+    alive, waited = live_workers().count(), metrics.age(metrics.ready_since())
+    return _well(alive and waited < LATE, alive=alive, queue_age_seconds=waited)
+
+
+def _broker() -> Finding:
+    if not doorbell.has_broker():
+        return {"kind": None}
+    with current_app.connection_for_write(connect_timeout=2) as broker:
+        kind = broker.transport.driver_type
+        try:
+            broker.connect()
+        except Exception as error:  # each transport has its own, and they may quote a password
+            raise Unavailable(f"The broker is not answering: {type(error).__name__}.") from None
+    return {"kind": kind}
+
+
+def _disk() -> Finding:
+    """Of this host's data folder. With its keys in variables, it may not have made one yet."""
+    home = conf.current().home.absolute()
+    usage = threads.aside(
+        lambda: shutil.disk_usage(next(x for x in (home, *home.parents) if x.exists()))
+    )
+    return _well(usage.free >= LEAST_FREE, free_bytes=usage.free, total_bytes=usage.total)
+
+
+def _plugins() -> Finding:
+    found = overview.health()
+    return _well(
+        all(each["state"] not in ("failed", "barred") for each in found["plugins"]), **found
+    )
+
+
+def _audit_hot() -> Finding:
+    ended = Ending.objects.filter(ended=True).order_by("pk")
+    unsealed_for = metrics.age(ended.values_list("run__ended_at", flat=True).first())
+    broken = Run.objects.filter(broken=True)[: metrics.MOST_COUNTED].count()
+    return _well(
+        unsealed_for < LATE and not broken,
+        sealed_at=Seal.objects.order_by("-seq").values_list("at", flat=True).first(),
+        unsealed_for_seconds=unsealed_for,
+        broken_chains=broken,
+    )
+
+
+def _audit_cold() -> Finding:
+    """Reads the newest file's last byte, which shows a volume that is missing or a file cut short."""
+    status = retention.status()
+    newest = Archive.objects.filter(state=Archive.State.KEPT, size__gt=0).order_by("day").last()
+    if newest and not stores.current().read(newest.name, newest.size - 1, 1):
+        raise Unavailable(f"The archive {newest.name} is shorter than it was written.")
+    return _well(
+        not status.error,
+        configured=bool(status.place),
+        files=status.files,
+        bytes=status.size,
+        newest=status.newest,
+        error=status.error or None,
+    )
+
+
+def _feed() -> Finding:
+    if (status := feeds.status()) is None:
+        return {"configured": False}
+    return _well(
+        not (status.error or status.stuck),
+        configured=True,
+        waiting_events=status.events + status.actions,
+        error=status.error or None,
+    )
+
+
+def _spans() -> Finding:
+    if not conf.current().otlp_url:
+        return {"configured": False}
+    waited = metrics.age(Unexported.objects.order_by("pk").values_list("at", flat=True).first())
+    return _well(waited < LATE, configured=True, behind_seconds=waited)
+
+
+def _certificates() -> Finding:
+    found: list[Any] = list(workers.certificates())
+    return _well(
+        not any(row.expiring for row in found),
+        expire_at={row.tool: row.expires_at for row in found},
+    )
+
+
+def _models() -> Finding:
+    """From the calls that runs have made. Asking a model here would cost money."""
+    found = {
+        name: _well(
+            lately.error_rate <= MOST_ERRORS,
+            calls=lately.calls,
+            error_rate=round(lately.error_rate, 3),
+            p50_ms=lately.p50_ms,
+            p95_ms=lately.p95_ms,
+            last_call_at=ids.moment(int(lately.last_at * 1000)),
+        )
+        for name, lately in recent.of_models().items()
+    }
+    return _well(all(model["status"] == "ok" for model in found.values()), by_name=found)
