@@ -1,4 +1,4 @@
-"""Test agents offline: a scripted model, fake tools, and the pytest fixture `offline`."""
+"""Test agents offline: a scripted model, fake tools, confined plugins, and the pytest fixture `offline`."""
 
 import copy
 import hashlib
@@ -17,12 +17,13 @@ from harness.dsl import plan
 from harness.embedded import sources, startup
 from harness.embedded.plain import plain
 from harness.errors import ErrorType, Failure, SetupError
+from harness.plugins.trial import Trial
 from harness.values import Json
 
 if TYPE_CHECKING:
     from harness.calls.context import Attempt, Effects
 
-__all__ = ["FakeTool", "Offline", "ScriptedModel", "call", "error", "offline"]
+__all__ = ["Failure", "FakeTool", "Offline", "Plugin", "ScriptedModel", "call", "error", "offline"]
 
 DIMENSIONS = 64
 
@@ -116,6 +117,14 @@ class FakeTool:
         if isinstance(reply, Exception):
             raise reply
         return plain(reply)
+
+
+class Plugin(Trial):
+    """A folder plugins/NAME/VERSION, built and confined as in production. Use it in a `with`."""
+
+    def call(self, function: str, /, **arguments: object) -> Json:
+        """The output, as a step would get it. Raises Failure, as the step would fail."""
+        return self.perform(function, plain(arguments))
 
 
 class Offline:

@@ -1,10 +1,7 @@
 """`@tool`: a function as a governed tool."""
 
-import asyncio
 import inspect
-import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
 from functools import update_wrapper
@@ -29,6 +26,9 @@ from harness.embedded import sources
 from harness.embedded.hints import Signature
 from harness.embedded.plain import plain
 from harness.errors import CompileError, ErrorType, Failure
+from harness.plugins.guest import results
+from harness.plugins.guest.context import ToolContext as ToolContext
+from harness.plugins.guest.context import finished
 from harness.tools import python
 from harness.values import Json
 
@@ -37,9 +37,6 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-MAX_OUTPUT_BYTES = 16 * 1024 * 1024
-MAX_NOTES, MAX_NOTE_BYTES = 100, 10_000
 
 
 class Governance(TypedDict, total=False):
@@ -66,49 +63,6 @@ class Governance(TypedDict, total=False):
     cost: Decimal | int | float
 
 
-@dataclass(frozen=True, slots=True)
-class ToolContext:
-    """Given to the argument that has this type. Each attempt has its own."""
-
-    trace_id: str
-    run_id: str
-    agent: str
-    principal: str
-    tenant: str | None
-    subject: str | None
-    idempotency_key: str | None  # of a write: the same on every attempt
-    deadline: float  # as time.time() counts
-    _notes: list[Json] = field(default_factory=list, repr=False)
-
-    @classmethod
-    def of(cls, attempt: "Attempt") -> "ToolContext":
-        run = attempt.run
-        who = run["principal"], run["tenant"], run["subject"]
-        about = attempt.trace_id, run["id"], attempt.agent
-        return cls(*about, *who, attempt.key, attempt.deadline, attempt.notes)
-
-    @property
-    def seconds_left(self) -> float:
-        return max(self.deadline - time.time(), 0)
-
-    def audit(self, message: str, /, **facts: object) -> None:
-        """Put a note in the trail, with this call's result.
-
-        It never raises: a note made after a payment must not put that payment in doubt.
-        """
-        if not self.seconds_left or len(self._notes) > MAX_NOTES:
-            return  # past the deadline, the call's event is written already
-        if len(self._notes) == MAX_NOTES:
-            message, facts = f"Notes after the first {MAX_NOTES} were left out.", {}
-        try:
-            note = plain({"message": message} | ({"facts": facts} if facts else {}))
-            if len(values.encode(note)) > MAX_NOTE_BYTES:
-                raise ValueError(f"it is larger than the limit of {MAX_NOTE_BYTES:,} bytes")
-        except ValueError as error:
-            note = {"message": f"A note was left out: {error}."}
-        self._notes.append(note)
-
-
 class Tool(sources.Part, Generic[P, R]):
     """Calling it calls the plain function, with no governance and no record."""
 
@@ -118,7 +72,7 @@ class Tool(sources.Part, Generic[P, R]):
         self.name = keys.get("name", function.__name__)
         self.parts: list[sources.Part] = []  # the tool that its approval rechecks with
         try:
-            self._signature = signature = Signature(function, ToolContext)
+            self._signature = signature = Signature(function)
             derived = {
                 "name": self.name,
                 "description": signature.description,
@@ -151,13 +105,11 @@ class Tool(sources.Part, Generic[P, R]):
         if self._signature.context:
             arguments[self._signature.context] = context
         function: Callable[..., Any] = self.function
-        output = function(**arguments)
-        if inspect.iscoroutine(output):
-            output = asyncio.run(asyncio.wait_for(output, context.seconds_left))
+        output = finished(function(**arguments), context)
         try:
             output = plain(output)
-            if len(values.encode(output)) > MAX_OUTPUT_BYTES:
-                raise ValueError(f"it is larger than the limit of {MAX_OUTPUT_BYTES:,} bytes")
+            if len(values.encode(output)) > results.MAX_BYTES:
+                raise results.too_large(results.MAX_BYTES)
         except ValueError as error:
             message = f"what {self.name} returned can't be stored: {error}"
             raise Failure(ErrorType.VALIDATION_ERROR, message, maybe_done=True) from None

@@ -2,14 +2,16 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any, get_args, get_type_hints
+from typing import Any, get_type_hints
 
 import docstring_parser
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_model
+from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from harness.embedded.plain import plain
 from harness.errors import ErrorType, Failure
+from harness.plugins.guest.arguments import Misfit, by_model, input_model
+from harness.plugins.guest.context import parameters
 from harness.values import Json
 
 _BOUNDS = {
@@ -24,24 +26,12 @@ _BOUNDS = {
 class Signature:
     """Raises TypeError or NameError if the hints don't make a schema."""
 
-    def __init__(self, function: Callable[..., Any], context_type: type) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         hints = get_type_hints(function, include_extras=True)
         told = docstring_parser.parse(inspect.getdoc(function) or "")
         self.description = (told.description or "").strip()
-        self.context: str | None = None  # the argument that takes it
-        fields: dict[str, Any] = {}
-        for name, parameter in inspect.signature(function).parameters.items():
-            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                raise TypeError(f"the argument '{name}' must be one that is passed by its name")
-            if name not in hints:
-                raise TypeError(f"the argument '{name}' needs a type hint")
-            if context_type in (hints[name], *get_args(hints[name])):
-                self.context = name
-                continue
-            default = ... if parameter.default is parameter.empty else parameter.default
-            # By alias, since a field can't be called `json`, `copy` or `_id`.
-            fields[f"of_{name}"] = Annotated[hints[name], Field(alias=name)], default
-        self._model = create_model("Input", __config__=ConfigDict(extra="forbid"), **fields)
+        taken, self.context = parameters(function)
+        self._model = input_model(taken)
         self.input_schema = _inlined(self._model.model_json_schema(schema_generator=_Draft7))
         for each in told.params:
             if each.description and each.arg_name in self.input_schema["properties"]:
@@ -54,12 +44,9 @@ class Signature:
 
     def arguments(self, tool_input: Json) -> dict[str, Any]:
         try:
-            read = self._model.model_validate(plain(tool_input))  # a copy: the journal's stays
-        except ValidationError as error:
-            first = error.errors()[0]
-            message = f"'{'.'.join(map(str, first['loc']))}': {first['msg']}"
-            raise Failure(ErrorType.VALIDATION_ERROR, message) from None
-        return {name.removeprefix("of_"): value for name, value in read}
+            return by_model(self._model, plain(tool_input))  # a copy: the journal's stays
+        except Misfit as misfit:
+            raise Failure(ErrorType.VALIDATION_ERROR, str(misfit)) from None
 
 
 class _Draft7(GenerateJsonSchema):

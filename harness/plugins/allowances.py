@@ -1,12 +1,20 @@
 """Which plugins may run on a host that can't confine them."""
 
+from django.db import transaction
+from django.utils.translation import gettext as _
+
 from harness import cache
-from harness.models import connections
+from harness.access.principals import May, Principal
+from harness.errors import Invalid, NotFound
+from harness.journal import actions
+from harness.models import Plugin, connections
 from harness.models.plugin_hosts import Allowance
 from harness.plugins import confinement
 
+MAX_REASON = 500
 
-def _load(_: None) -> frozenset[str]:
+
+def _load(_key: None) -> frozenset[str]:
     with connections.borrowed():
         return frozenset(Allowance.objects.values_list("name", flat=True))
 
@@ -22,3 +30,35 @@ def barred(name: str) -> str:
         f"the plugin '{name}' can't be confined on this host, because {obstacle}; "
         "an admin can allow it by name on the Plugins page"
     )
+
+
+def allow(admin: Principal, name: str, reason: str) -> Allowance:
+    """It covers every version. A host that can confine the plugin still does."""
+    admin.require_for_everyone(May.ADMINISTER)
+    if not (reason := _checked(reason)):
+        raise Invalid(_("Give a reason."), "reason")
+    if "\0" in name or not Plugin.objects.filter(name=name).exists():
+        raise NotFound(_("There is no such plugin. Sync the commit that has it first."))
+    with transaction.atomic():
+        about = {"by": admin.name, "reason": reason}
+        allowance, is_new = Allowance.objects.get_or_create(name=name, defaults=about)
+        if is_new:
+            actions.record("plugin_allowed", admin.name, target=name, reason=reason)
+    cache.forget_all()
+    return allowance
+
+
+def revoke(admin: Principal, name: str, reason: str = "") -> None:
+    admin.require_for_everyone(May.ADMINISTER)
+    reason = _checked(reason)
+    with transaction.atomic():
+        if "\0" in name or not Allowance.objects.filter(name=name).delete()[0]:
+            raise NotFound(_("That plugin is not allowed to run unconfined."))
+        actions.record("plugin_disallowed", admin.name, target=name, reason=reason)
+    cache.forget_all()
+
+
+def _checked(reason: str) -> str:
+    if len(reason) > MAX_REASON or "\0" in reason:
+        raise Invalid(_("A reason is plain text of up to %d characters.") % MAX_REASON, "reason")
+    return reason.strip()

@@ -53,8 +53,10 @@ def obstacle() -> str:
         py_landlock.get_abi_version()
     except (py_landlock.LandlockError, OSError):
         return "the kernel has no Landlock (Linux 5.13 or later), or it is turned off"
+    if b"\nSeccomp:" not in Path("/proc/self/status").read_bytes():
+        return "the kernel has no seccomp"
     try:
-        import pyseccomp  # noqa: F401
+        import pyseccomp  # type: ignore[import-untyped, unused-ignore]  # noqa: F401
     except (RuntimeError, OSError):
         return "libseccomp is not installed"
     return ""
@@ -94,7 +96,7 @@ def _system(hidden: frozenset[Path]) -> list[Path]:
     libraries = [Path(x) for x in ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib")]
     libraries.append(Path(sys.base_prefix, "lib"))
     trust = ssl.get_default_verify_paths()
-    wanted = [
+    wanted: list[str | Path | None] = [
         sysconfig.get_path("stdlib"),
         sysconfig.get_config_var("DESTSHARED"),
         *(file for folder in libraries for file in folder.glob("*.so*")),

@@ -50,6 +50,7 @@ def build(plugin: plan.Plugin, root: Path) -> Path:
         if plugin.config.dependencies:
             _install(plugin, draft)
             _check_complete(plugin, draft / PACKAGES)
+            shutil.rmtree(draft / WHEELS)
         try:
             draft.rename(folder)
         except OSError:
@@ -74,7 +75,9 @@ def _install(plugin: plan.Plugin, draft: Path) -> None:
     command = [sys.executable, "-I", "-m", "pip", "install", "--quiet", "--no-input"]
     command += ["--disable-pip-version-check", "--require-hashes", "--only-binary=:all:"]
     command += ["--no-deps", "--target", str(draft / PACKAGES), "--requirement", str(wanted)]
-    wheels = draft / CODE / WHEELS
+    (wheels := draft / WHEELS).mkdir()
+    for file in (draft / CODE / WHEELS).glob("*.whl"):  # pip would follow an HTML file's links
+        file.rename(wheels / file.name)
     if brought := {_normal(file.name.partition("-")[0]) for file in wheels.glob("*.whl")}:
         command += ["--find-links", str(wheels)]
     if brought.issuperset(_names(plugin)):
@@ -123,7 +126,7 @@ def _check_complete(plugin: plan.Plugin, packages: Path) -> None:
         at = plugin.at / "dependencies" / i
         try:
             extras = Requirement(line.partition(" --hash")[0]).extras
-            needs = [Requirement(x) for x in name in installed and installed[name].requires or ()]
+            needs = [Requirement(x) for x in (name in installed and installed[name].requires) or ()]
         except InvalidRequirement:
             raise Unloadable(problem_at(at, f"what {name} needs can't be read")) from None
         for need in needs:

@@ -60,6 +60,8 @@ class Pool:
                 if not (self._idle or self._starting):
                     self._grow()  # a spare
                 return process
+            if self._closed:
+                raise Failure(ErrorType.INTERNAL, f"{self.plugin} was unloaded")
             turn: threads.Mailbox[Process | Failure] = threads.Mailbox()
             self._waiting.append(turn)
             self._grow()

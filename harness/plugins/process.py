@@ -185,7 +185,8 @@ class Process:
         data = wire.framed(values.encode(request | {"call": self.calls + 1}))
         if (left := deadline - time.time()) <= 0:
             raise Failure(ErrorType.TIMEOUT, "the call ran out of time before it began")
-        self.calls, self.reusable, cpu_before = self.calls + 1, False, gauge.cpu_ns
+        # From the end of the last call, so that answering early and working on saves nothing.
+        self.calls, self.reusable, cpu_before = self.calls + 1, False, self._cpu_seen
 
         def measure() -> None:
             gauge.read()

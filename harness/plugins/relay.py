@@ -16,6 +16,7 @@ from harness.net.connection import _connect
 from harness.values import Json
 
 MAX_CONNECTIONS = 100  # in one call, counting refusals
+BY = "harness"
 _DRAIN_SECONDS = 1
 _TLS_HANDSHAKE = 0x16
 _HOST = re.compile(r"[a-z0-9_.:-]+")
@@ -46,7 +47,8 @@ class Relay:
             raise Failure(ErrorType.QUOTA_EXCEEDED, message, maybe_done=True)
         # Noted before it is made. Connecting is left to a thread, so that the call stays watched.
         facts: dict[str, Json] = {"host": host, "port": port}
-        self._notes.append(note := {"message": "Connection asked for", "facts": facts})
+        # A plugin's own notes can't have `by`, so it can't pass one off as this.
+        self._notes.append(note := {"message": "Connection asked for", "facts": facts, "by": BY})
         threads.spawn(self._serve, host.lower().removesuffix("."), port, note)
 
     def close(self) -> None:
@@ -59,7 +61,7 @@ class Relay:
             drained.wait(max(give_up - time.time(), 0))
             _shut(far, socket.SHUT_RDWR)
 
-    def _dial(self, host: str, port: int) -> socket.socket:
+    def _dial(self, host: str, port: int) -> tuple[socket.socket, str]:
         listed = [
             name
             for name, _, number in (each.partition(":") for each in self._hosts)
@@ -73,7 +75,8 @@ class Relay:
         # Nobody has reviewed the name that a wildcard matched, so it must be public.
         found = egress.addresses(origin, self._rules, host in listed, self._deadline)
         try:
-            return _connect(found, port, self._deadline)
+            far = _connect(found, port, self._deadline)
+            return far, far.getpeername()[0]
         except TimeoutError:
             raise Failure(ErrorType.TIMEOUT, f"connecting to {host}:{port} took too long") from None
         except OSError as error:
@@ -82,7 +85,7 @@ class Relay:
 
     def _serve(self, host: str, port: int, note: Json) -> None:
         try:
-            far = self._dial(host, port)
+            far, address = self._dial(host, port)
         except Failure as failure:
             self._refuse(note, failure)
             self._reply(failure)
@@ -90,7 +93,6 @@ class Relay:
         near, theirs = socket.socketpair()
         drained = threading.Event()
         with far, near, theirs, suppress(OSError):
-            address = far.getpeername()[0]
             with self._lock:
                 if self._closed:
                     return

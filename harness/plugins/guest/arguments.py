@@ -41,7 +41,13 @@ class Misfit(Exception):
         self.message, self.path = message, path
 
     def __str__(self) -> str:
-        return f"'{'.'.join(map(str, self.path))}': {self.message}"
+        return f"'{'.'.join(map(str, self.path))}': {self.message}" if self.path else self.message
+
+
+def _exact(value: Any) -> Decimal:
+    if not (number := Decimal(str(value))).is_finite():
+        raise ValueError
+    return number
 
 
 def _whole(value: Any) -> int:
@@ -64,7 +70,7 @@ _SCALARS: dict[Any, tuple[Read, str]] = {  # how each is read, and the JSON type
     str: (str.__str__, "string"),
     int: (_whole, "integer number"),
     float: (float, "integer number"),
-    Decimal: (lambda value: Decimal(str(value)), "integer number string"),
+    Decimal: (_exact, "integer number string"),
     bool: (lambda value: _TRUTHS[str(value).lower()], "boolean"),
     NoneType: (lambda value: {None: None}[value], "null"),
     bytes: (str.encode, "string"),
@@ -87,7 +93,7 @@ def reader(hints: dict[str, tuple[Any, Any]]) -> Read:
     required = {name for name, (_, default) in hints.items() if default is ...}
 
     def read(value: Any) -> Any:
-        if extra := value.keys() - readers.keys():
+        if extra := _shaped(value, dict).keys() - readers.keys():
             raise Misfit("Extra inputs are not permitted", min(extra))
         return _fields(value, readers, required)
 

@@ -31,11 +31,10 @@ def main() -> None:
     if sys.platform == "linux":
         _libc("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL)
     sys.path.append(str(Path(__file__).parents[3]))
-    import harness
     from harness.plugins.guest import serving, wire
 
     sys.path.pop()
-    harness.__path__.clear()  # so that it imports the same, confined or not
+    vars(sys.modules["harness"])["__path__"] = []  # so that it imports the same, confined or not
     sys.dont_write_bytecode = True
     os.environ.clear()
     line = wire.Line(int(sys.argv[1]))

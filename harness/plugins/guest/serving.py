@@ -109,7 +109,7 @@ def _flush() -> None:
 def _answer(call: dict[str, Any], line: Line, folder: str) -> tuple[dict[str, Any], bytes]:
     found = _tools[call["function"]]
     *about, deadline = call["context"]
-    context = ToolContext(*about, float(deadline), _Notes(line))  # type: ignore[call-arg, arg-type]
+    context = ToolContext(*about, float(deadline), _Notes(line))  # type: ignore[call-arg]
     try:
         try:
             given = found.read(call["input"])
