@@ -68,7 +68,7 @@ def sync(source: str, branch: str | None, release: bool, approver_name: str | No
         raise Invalid("--release and --as NAME go together.")
     boot()
     from harness.access import principals
-    from harness.releases import git, rollout
+    from harness.releases import channels, git, rollout
     from harness.releases.sync import sync as sync_branch
 
     approver = principals.named(approver_name) if approver_name else None
@@ -84,15 +84,22 @@ def sync(source: str, branch: str | None, release: bool, approver_name: str | No
     for change in synced.pending if approver else ():
         assert approver
         rollout.check_approver(approver, change)  # all of them, before any is released
+    alerts = channels.standing().pending
+    if approver and alerts:
+        channels.check_approver(approver, alerts)
+    state = f"released by {approver.name}" if approver else "pending"
     for change in synced.pending:
         if approver:
             rollout.release(approver, change.pk)
         assert change.version
-        state = f"released by {approver.name}" if approver else "pending"
         click.echo(
             f"Change {change.pk}: {change.agent} {change.version.label}, from {change.commit[:8]}, {state}"
         )
-    if not synced.pending:
+    if alerts:
+        if approver:
+            channels.release(approver, alerts.pk)
+        click.echo(f"Alert settings {alerts.pk}, from {alerts.commit[:8]}, {state}")
+    elif not synced.pending:
         click.echo(f"Nothing new at {synced.commit[:8]}.")
 
 

@@ -5,7 +5,21 @@ from harness.models.ids import IdField, new_id
 from harness.models.runs import Run
 
 
-class Letter(models.Model):
+class Outgoing(models.Model):
+    """What the outbox needs to deliver something."""
+
+    id = IdField(primary_key=True, default=new_id)
+    destination = models.CharField(max_length=64, blank=True)  # blank until the outbox sorts it
+    due_at = models.DateTimeField(null=True)  # null once it is delivered, or given up
+    attempts = models.IntegerField(default=0)
+    reached = models.JSONField(default=list)  # who has had it, so that a retry spares them
+    error = models.TextField(blank=True)
+
+    class Meta:
+        abstract = True
+
+
+class Letter(Outgoing):
     """Something to tell the outside, stored in the commit that gives cause for it.
 
     It holds no content: that is read from the run, masked, when it is sent.
@@ -17,17 +31,28 @@ class Letter(models.Model):
         ESCALATED = "escalated"
         CALLBACK = "callback"
 
-    id = IdField(primary_key=True, default=new_id)
     kind = models.CharField(max_length=12, choices=Kind)
     run = models.ForeignKey(Run, models.DO_NOTHING, db_constraint=False, related_name="letters")
     about = models.CharField(max_length=64, blank=True)  # the approval
-    due_at = models.DateTimeField(null=True)  # null once it is delivered, or given up
-    attempts = models.IntegerField(default=0)
-    reached = models.JSONField(default=list)  # who has had it, so that a retry spares them
-    error = models.TextField(blank=True)
 
     class Meta:
         indexes = [
-            models.Index("due_at", name="letter_due", condition=Q(due_at__isnull=False)),
+            models.Index(
+                "destination", "due_at", name="letter_due", condition=Q(due_at__isnull=False)
+            ),
             models.Index("id", name="letter_failing", condition=~Q(error="")),
+        ]
+
+
+class Bulletin(Outgoing):
+    """One message to the alert channel that is its destination."""
+
+    test = models.BooleanField(default=False)
+    content = models.JSONField()  # masked already
+
+    class Meta:
+        indexes = [
+            models.Index(
+                "destination", "due_at", name="bulletin_due", condition=Q(due_at__isnull=False)
+            )
         ]

@@ -1,1 +1,1 @@
-"""Mail and callbacks: stored with the commit that causes them, and delivered at least once."""
+"""Mail, callbacks and alerts: stored with the commit that causes them, and delivered at least once."""

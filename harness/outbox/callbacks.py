@@ -2,6 +2,7 @@
 
 import base64
 import time
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from standardwebhooks import Webhook
@@ -17,12 +18,38 @@ from harness.net.pool import pool_for
 from harness.versions import plans
 
 TIMEOUT = 15
+CONNECTIONS = 1000
 
 
 def secret_of(account: str) -> str:
     """Each account has its own, so one caller can't forge a callback to another."""
     halves = (keyring().digest(f"callback{half}", account.encode()) for half in (1, 2))
     return "whsec_" + base64.b64encode(b"".join(halves)).decode()
+
+
+def signature(secret: str, message_id: str, body: bytes) -> dict[str, str]:
+    now = datetime.now(UTC)
+    return {
+        "webhook-id": message_id,
+        "webhook-timestamp": str(int(now.timestamp())),
+        "webhook-signature": Webhook(secret).sign(message_id, now, body.decode()),
+    }
+
+
+def destinations(letters: list[Letter]) -> Iterator[tuple[str, str]]:
+    """Each letter's receiver: one host, as one account uses it."""
+    firsts = reader.stored([letter.run_id for letter in letters], seq=1) if letters else {}
+    for letter in letters:
+        try:
+            accepted = events.unseal(firsts[letter.run_id][0], reader.cipher_of(letter.run))
+            origin, _ = http.split(accepted.payload["callback_url"])
+        except connections.OUTAGE:
+            raise
+        except Exception:  # sending it meets the same fault, and shows it
+            yield letter.pk, "unreadable"
+        else:
+            receiver = values.encode([letter.run.principal, origin.host, origin.port])
+            yield letter.pk, keyring().digest("receiver", receiver).hex()[:32]
 
 
 def send(letter: Letter) -> None:
@@ -32,13 +59,9 @@ def send(letter: Letter) -> None:
     accepted = events.unseal(
         reader.stored([run.id], seq=1)[run.id][0], reader.cipher_of(run)
     ).payload
-    body, now = values.encode(outcome.present(run.principal)), datetime.now(UTC)
-    headers: dict[str, str] = {
-        "Content-Type": "application/json",
-        "webhook-id": letter.pk,
-        "webhook-timestamp": str(int(now.timestamp())),
-        "webhook-signature": Webhook(secret_of(run.principal)).sign(letter.pk, now, body.decode()),
-    }
+    body = values.encode(outcome.present(run.principal))
+    headers = {"Content-Type": "application/json"}
+    headers |= signature(secret_of(run.principal), letter.pk, body)
     rules = plans.compiled(run.version_id).plan.egress
     connections.give_back()
     reply = http.send(
@@ -46,7 +69,7 @@ def send(letter: Letter) -> None:
             "POST",
             accepted["callback_url"],
             time.time() + TIMEOUT,
-            pool_for("callbacks", 100, TIMEOUT),
+            pool_for("callbacks", CONNECTIONS, TIMEOUT),
             rules,
             headers,
             body,

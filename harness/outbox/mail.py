@@ -13,6 +13,8 @@ from harness.engine import approvals
 from harness.errors import ErrorType, Failure
 from harness.models import Account, Approval, Letter, connections
 
+DESTINATION = "mail"  # all of it goes through one server
+
 _SUBJECTS = {
     "asked": "Approval needed",
     "reminder": "Reminder, approval needed",
@@ -34,21 +36,26 @@ def send(letter: Letter) -> None:
             f"nobody in {', '.join(summary.approvers)} who may decide it has an email",
         )
     connections.give_back()
-    subject = _one_line(f"{_SUBJECTS[letter.kind]}: {summary.title}")[:200]
+    subject = f"{_SUBJECTS[letter.kind]}: {summary.title}"
+    post(subject, _body(summary), sorted(everyone), letter.reached)
+
+
+def post(subject: str, body: str, people: list[tuple[str, str]], reached: list[str]) -> None:
+    """Mail each name and address that isn't in `reached`, and add them to it."""
     headers, refused = {"Auto-Submitted": "auto-generated"}, []
     try:
         with get_connection() as server:
-            for name, address in sorted(everyone):
-                if name not in letter.reached:
+            for name, address in people:
+                if name not in reached:
                     try:
                         EmailMessage(
-                            subject,
-                            _body(summary),
+                            one_line(subject)[:200],
+                            body,
                             to=[address],
                             headers=headers,
                             connection=server,
                         ).send()
-                        letter.reached.append(name)
+                        reached.append(name)
                     except smtplib.SMTPRecipientsRefused:
                         refused.append(name)
     except OSError as error:
@@ -75,7 +82,7 @@ def _approvers(approval: Approval) -> Iterator[tuple[str, str]]:
             yield person.name, person.email
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return _GAPS.sub(" ", text).strip()
 
 
@@ -96,4 +103,4 @@ def _body(summary: summaries.Summary) -> str:
         f"Review and decide: {site}/approvals/{approval.pk}/",
     ]
     # A customer's text can't start a line of its own, where it might pass for ours.
-    return "\n".join(_one_line(line)[:900] for line in lines)
+    return "\n".join(one_line(line)[:900] for line in lines)

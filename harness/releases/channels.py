@@ -1,13 +1,157 @@
-from collections.abc import Callable
+"""Alert settings. A channel can send a secret to an address, so they are approved as a change is."""
 
-from harness.access.principals import Principal
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+from django.db import transaction
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from harness import conf
+from harness.access.principals import May, Principal
+from harness.dsl import config, loader
 from harness.dsl.repository import Repository
+from harness.errors import Conflict, Denied, NotFound
+from harness.journal import actions
+from harness.models import Chore
+from harness.models.alerts import AlertSettings, ChannelState
+from harness.releases import controls
+from harness.releases.diffs import FileDiff
 from harness.releases.git import Commit
+
+FILE = "bizbuddy.yaml"
+_LOCK = "note:alert_settings"
+
+
+@dataclass
+class Standing:
+    released: AlertSettings | None
+    pending: AlertSettings | None
+
+    @property
+    def project(self) -> config.Project:
+        return _project(self.released.text if self.released else "")
+
+    @property
+    def diff(self) -> FileDiff:
+        old, new = (x.text.splitlines() if x else [] for x in (self.released, self.pending))
+        return FileDiff(FILE, old, new if self.pending else old)
+
+
+def standing() -> Standing:
+    found = {row.status: row for row in AlertSettings.objects.exclude(status="superseded")}
+    return Standing(found.get("released"), found.get("pending"))
+
+
+def in_force() -> config.Project:
+    """Only its `alerts` and `egress` are set."""
+    return standing().project
+
+
+@lru_cache(maxsize=4)
+def _project(text: str) -> config.Project:
+    return config.Project.model_validate(loader.load(FILE, text.encode()).value if text else {})
 
 
 def propose(repository: Repository, history: Callable[[str | None], list[Commit]], by: str) -> None:
-    pass
+    path = next((path for path in repository.texts if "/" not in path), FILE)
+    text, before = _text_of(repository, path), standing()
+    if text == getattr(before.pending or before.released, "text", ""):
+        return
+    commits = _touching(path, history(before.released.commit if before.released else None))
+    commits = commits or _touching(path, history(None)) or history(None)[:1]
+    with transaction.atomic():
+        now = _locked()
+        if now.pending and now.pending.text == text:
+            return  # another sync was quicker
+        AlertSettings.objects.filter(status="pending").update(status="superseded")
+        if text != getattr(now.released, "text", ""):
+            made = AlertSettings.objects.create(
+                status="pending",
+                text=text,
+                commit=commits[0].hash,
+                commits=[commit.summary() for commit in commits],
+            )
+            actions.record("alert_settings_proposed", by, target=str(made.pk), commit=made.commit)
+
+
+def _text_of(repository: Repository, path: str) -> str:
+    if not repository.project.alerts.model_fields_set:
+        return ""
+    source = loader.load(path, repository.texts[path].encode()).value
+    keys = ("alerts", "egress") if repository.project.alerts.channels else ("alerts",)
+    return loader.dump({key: source[key] for key in keys if source.get(key)})
+
+
+def _touching(path: str, history: list[Commit]) -> list[Commit]:
+    """Renames are followed, or moving the file would hide who wrote it."""
+    found, paths = [], {path}
+    for commit in history:
+        if touched := paths & commit.touched.keys():
+            found.append(commit)
+            paths |= {commit.touched[each] for each in touched}
+    return found
+
+
+def _locked() -> Standing:
+    Chore.objects.update_or_create(name=_LOCK, defaults={"due_at": timezone.now()})
+    return standing()
+
+
+def check_approver(approver: Principal, settings: AlertSettings) -> bool:
+    """Returns whether the approver is independent, which only solo mode lets them not be."""
+    approver.require_for_everyone(May.OPERATE)
+    authors = {email for commit in settings.commits for email in commit["emails"]}
+    if approver.email and approver.email.lower() not in authors:
+        return True
+    if conf.current().solo:
+        return False
+    if not approver.email:
+        raise Denied(
+            _("%s has no email, so nothing shows that they wrote none of this.") % approver.name
+        )
+    raise Denied(
+        _(
+            "%(name)s (%(email)s) edited the file that holds these alert settings, so someone "
+            "else must approve them. To try BizBuddy alone, set BIZBUDDY_SOLO=1."
+        )
+        % {"name": approver.name, "email": approver.email}
+    )
+
+
+def release(approver: Principal, settings_id: int, reason: str = "") -> AlertSettings:
+    """By id, so that what takes effect is what the approver read."""
+    approver.require_for_everyone(May.OPERATE)
+    reason = controls.checked_reason(reason)
+    if not (0 < settings_id < 2**63 and AlertSettings.objects.filter(pk=settings_id).exists()):
+        raise NotFound(_("There are no such alert settings."))
+    with transaction.atomic():
+        now = _locked()
+        if not (new := now.pending) or new.pk != settings_id:
+            raise Conflict(_("These alert settings are no longer pending. Look again."))
+        new.independent = check_approver(approver, new)
+        AlertSettings.objects.filter(status="released").update(status="superseded")
+        new.status, new.approver, new.released_at = "released", approver.name, timezone.now()
+        new.save()
+        old, channels = now.project.alerts.channels, _project(new.text).alerts.channels
+        same = [name for name, channel in channels.items() if old.get(name) == channel]
+        ChannelState.objects.exclude(pk__in=same).update(
+            failures=0, error="", failed_at=None, delivered_at=None
+        )
+        actions.record(
+            "alert_settings_released",
+            approver.name,
+            target=str(new.pk),
+            reason=reason,
+            commit=new.commit,
+            independent=new.independent,
+            channels=list(channels),
+        )
+    return new
 
 
 def release_pending(approver: Principal) -> bool:
-    return False
+    """Returns whether there were any."""
+    pending = standing().pending
+    return bool(pending and release(approver, pending.pk))

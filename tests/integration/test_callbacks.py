@@ -4,7 +4,7 @@ import pytest
 from django.utils import timezone
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from harness.models import Letter, Run
+from harness.models import Letter, Run, ids
 from harness.net import egress
 from harness.outbox import delivery
 from tests.support import shop
@@ -133,3 +133,46 @@ def test_a_redirect_to_another_host_is_not_followed(world, hook):
         assert elsewhere.received == []
     finally:
         elsewhere.close()
+
+
+def test_a_receiver_that_hangs_holds_up_no_other(world, hook):
+    dead = Stub()
+    dead.on("/", hanging := Gate({}))
+    try:
+        for _ in range(delivery.AT_ONCE + 2):
+            refund(world, dead.url)
+        eventually(lambda: delivery.deliver_due() or len(dead.received) == delivery.AT_ONCE)
+        refund(world, hook)
+        eventually(lambda: delivery.deliver_due() or world.shop.calls("/hook"))
+        assert len(dead.received) == delivery.AT_ONCE
+    finally:
+        hanging.open()
+        eventually(lambda: delivery.deliver_due() or not Letter.objects.exclude(due_at=None))
+        dead.close()
+
+
+def test_a_letter_that_is_erased_while_it_is_sent_stays_erased(world, hook):
+    world.shop.on("/hook", slow := Gate(Answer(status=500)))
+    refund(world, hook)
+    eventually(lambda: delivery.deliver_due() or slow.reached.is_set())
+    Letter.objects.all().delete()
+    slow.open()
+    eventually(lambda: not delivery._lanes)
+    assert not Letter.objects.exists()
+
+
+def test_old_letters_are_pruned_unless_they_are_still_to_go_or_failed_lately(database):
+    now = timezone.now()
+    for about, days, due_at, error in (
+        ("new", 1, None, ""),
+        ("delivered", 3, None, ""),
+        ("given up", 29, None, "refused"),
+        ("given up long ago", 31, None, "refused"),
+        ("to go", 32, now, ""),
+    ):
+        letter_id = ids.first_id_at(now - timedelta(days=days))
+        Letter.objects.create(
+            pk=letter_id, run_id=letter_id, about=about, due_at=due_at, error=error
+        )
+    delivery.prune()
+    assert set(Letter.objects.values_list("about", flat=True)) == {"new", "given up", "to go"}
