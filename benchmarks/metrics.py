@@ -48,7 +48,7 @@ def main():
             site.set_up({f"agents/agent-{n}.yaml": agent % n for n in range(AGENTS)})
             filling = [sys.executable, "-c", "from benchmarks.metrics import fill; fill()"]
             subprocess.run(filling, env=site.env, check=True)
-            site.serve()
+            site.serve(*sys.argv[1:])
             times = []
             for _ in range(SCRAPES):
                 began = time.perf_counter()

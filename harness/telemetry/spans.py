@@ -64,8 +64,9 @@ def _spans(ends: set[tuple[str, int]], lease: Lease) -> Iterator[tuple[str, outl
     runs = {str(run.id): run for run in found if is_sampled(run.trace_id)}
     journals: dict[str, list[Stored]] = {}
     rows = Event.objects.filter(run__in=list(runs)).order_by("run_id", "seq")
-    for row in rows.values_list("run", *HEADER):
-        journals.setdefault(row[0], []).append(Stored(*row, b""))
+    for run_id, *header in rows.values_list("run", *HEADER):
+        event = Stored(run_id, **dict(zip(HEADER, header, strict=True)), payload=b"")
+        journals.setdefault(run_id, []).append(event)
     for run_id, seq in sorted(ends):
         lease.go_on()
         if events := journals.get(run_id):
