@@ -96,7 +96,7 @@ def _system(hidden: frozenset[Path]) -> list[Path]:
     libraries = [Path(x) for x in ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib")]
     libraries.append(Path(sys.base_prefix, "lib"))
     trust = ssl.get_default_verify_paths()
-    wanted: list[str | Path | None] = [
+    wanted: list[str | Path] = [
         sysconfig.get_path("stdlib"),
         sysconfig.get_config_var("DESTSHARED"),
         *(file for folder in libraries for file in folder.glob("*.so*")),
@@ -104,9 +104,13 @@ def _system(hidden: frozenset[Path]) -> list[Path]:
         *zoneinfo.TZPATH,
         trust.openssl_cafile,
         *Path(trust.openssl_capath).glob("*.[0-9]"),  # the folder may hold a server's key too
-        *("/etc/ld.so.cache", "/etc/localtime", "/etc/mime.types", "/dev/urandom"),
+        "/etc/ld.so.cache",
+        "/etc/localtime",
+        "/etc/mime.types",
+        "/dev/urandom",
     ]
-    return sorted({x for path in wanted if path for x in _without(Path(path), platforms)})
+    paths = [Path(each) for each in wanted if each]
+    return sorted({x for path in paths for x in _without(path, platforms)})
 
 
 def _without(path: Path, hidden: set[Path]) -> Iterator[Path]:

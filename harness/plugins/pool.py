@@ -18,6 +18,7 @@ from harness.plugins.process import Call, Process
 from harness.values import Json
 
 MAX_PROCESSES = 16
+KEPT = 2  # of a warm version: one to call, and its spare
 MAX_STARTING = 2  # loading is work for the CPU, which the runs need too
 IDLE_SECONDS = 120.0
 TEND_SECONDS = 2.0
@@ -42,7 +43,7 @@ class Pool:
     def keep_warm(self, seconds: float) -> None:
         with self._lock:
             self._kept_until = time.monotonic() + seconds
-            if not self.size:
+            if self.size < KEPT and not self._starting:
                 self._grow()
 
     def take(self, deadline: float, memory_mb: int) -> Process:
@@ -138,7 +139,7 @@ class Pool:
                     self._tended = False
                     return
                 now, idle, self._idle = time.monotonic(), self._idle, []
-                kept = idle[-2:] if now < self._kept_until else []  # one to call, and its spare
+                kept = idle[-KEPT:] if now < self._kept_until else []
                 for process in idle:
                     wanted = process in kept or now - process.idle_since < IDLE_SECONDS
                     if wanted and process.is_at_rest():

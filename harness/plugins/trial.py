@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from harness.dsl import plan
-from harness.dsl.compile_plugin import MAX_BYTES, compile_plugins, is_plugin_file
+from harness.dsl.compile_plugin import MANIFEST, MAX_BYTES, compile_plugins, is_plugin_file
 from harness.dsl.config import Egress
 from harness.errors import CompileError, Invalid, SetupError
 from harness.plugins import confinement
@@ -28,14 +28,14 @@ def read(folder: Path) -> plan.Plugin:
     """From a folder plugins/NAME/VERSION."""
     folder, files = folder.resolve(), {}
     inside = f"plugins/{folder.parent.name}/{folder.name}"
+    if not (is_plugin_file(f"{inside}/{MANIFEST}") and any(folder.glob("bizbuddy-plugin.y*ml"))):
+        raise Invalid(f"There is no {MANIFEST} in {folder}. Give a folder plugins/NAME/VERSION.")
     for path in folder.rglob("*"):
         name = f"{inside}/{path.relative_to(folder).as_posix()}"
         if is_plugin_file(name) and path.is_file():
             with path.open("rb") as file:
                 files[name] = file.read(MAX_BYTES + 1)
     plugins, documents = compile_plugins(files)
-    if not documents:
-        raise Invalid(f"There is no plugin in {folder}. Give its folder, plugins/NAME/VERSION.")
     if not (plugin := plugins[folder.parent.name][folder.name]):
         raise CompileError([str(problem) for problem in documents[0].problems])
     return plugin

@@ -18,7 +18,7 @@ from harness.models.plugin_hosts import Loading
 from harness.plugins import admission, confinement, uses
 from harness.versions import plugins as stored_plugins
 
-LOOK_SECONDS, HURRIED_SECONDS = 2.0, 0.05
+LOOK_SECONDS, HURRIED_SECONDS = 4.0, 0.05
 KEEP_SECONDS = 60.0  # so that a short outage of the database cools nothing
 RETRY_SECONDS = 30.0
 RELEASE_PATIENCE = 20.0

@@ -145,7 +145,8 @@ def schema(**fields):
     ],
 )  # fmt: skip
 def test_a_broken_plugin_is_refused_by_name_at_sync_and_in_the_trail(world, found, place, words):
-    (problem,) = propose(world, USE | found).problems
+    governed = labels(hello="1.0.0") | tool_file("greet", **NAMED) | PLAIN
+    (problem,) = propose(world, governed | found).problems
     assert str(problem).startswith(f"{place}:") and words in problem.message
     assert [change.status for change in Change.objects.all()] == ["broken"]
     assert place in Action.objects.get(kind="change_broken").detail

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 
 from harness import testing
 from harness.errors import Failure
+from harness.plugins import environments, trial
 from tests.support import plugins
 from tests.support.waiting import eventually
 
@@ -226,6 +228,14 @@ Trial({str(folder)!r}).perform("run", {{"code": "print(os.getpid(), flush=True);
         parent.kill()
         os.set_blocking(parent.stderr.fileno(), False)
         assert eventually(lambda: parent.stderr.read() == b"")  # the plugin held its other end
+
+
+def test_builders_that_race_all_get_one_whole_environment(tmp_path):
+    plugin, root = trial.read(plugins.write(tmp_path, plugins.files(CODE))), tmp_path / "built"
+    with ThreadPoolExecutor(8) as builders:
+        (folder,) = set(builders.map(lambda _: environments.build(plugin, root), range(8)))
+    assert list(root.iterdir()) == [folder]
+    assert (folder / "code/hello.py").read_bytes() == plugin.files["hello.py"]
 
 
 def test_a_pth_file_runs_only_once_the_process_is_confined(tmp_path):

@@ -37,6 +37,7 @@ def main() -> None:
     vars(sys.modules["harness"])["__path__"] = []  # so that it imports the same, confined or not
     sys.dont_write_bytecode = True
     os.environ.clear()
+    os.putenv("OMP_NUM_THREADS", "1")  # or numpy's threads, one for each core, spin between calls
     line = wire.Line(int(sys.argv[1]))
     orders = line.receive()  # if the parent died before the prctl, this ends the process
     if orders["ruleset"] is not None:
