@@ -92,7 +92,7 @@ def ruleset(own: Path, hidden: Iterable[Path]) -> int:
 @cache
 def _system(hidden: frozenset[Path]) -> list[Path]:
     installed = site.getsitepackages([sys.prefix, sys.base_prefix])
-    platforms = {Path(x).resolve() for x in (*hidden, *installed, Path(__file__).parents[1])}
+    platforms = {x.resolve() for x in (*hidden, *map(Path, installed), Path(__file__).parents[1])}
     libraries = [Path(x) for x in ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib")]
     libraries.append(Path(sys.base_prefix, "lib"))
     trust = ssl.get_default_verify_paths()
