@@ -5,9 +5,9 @@ RUN python -m venv /opt/bizbuddy
 RUN /opt/bizbuddy/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source
 
 FROM python:3.11-slim-bookworm
-# Git reads the config repository.
+# Git reads the config repository, and libseccomp confines plugins.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends git openssh-client \
+    && apt-get install --yes --no-install-recommends git libseccomp2 openssh-client \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --home-dir /var/lib/bizbuddy bizbuddy \
     && install --directory --owner bizbuddy --group bizbuddy --mode 700 /var/lib/bizbuddy

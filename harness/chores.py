@@ -12,12 +12,13 @@ from harness import conf, threads
 from harness.alerts import watch
 from harness.audit import erasure, feeds, patrol, retention
 from harness.engine import schedules
-from harness.guards import circuits
+from harness.guards import circuits, places, quotas
 from harness.insights import gray, health, overview
 from harness.journal import seals
 from harness.models import Chore, connections
 from harness.outbox import delivery
 from harness.releases import tracking
+from harness.replay import previews
 from harness.stats import ledger, rollups
 from harness.telemetry import spans
 from harness.values import Json
@@ -50,6 +51,11 @@ def _prune(_: object) -> None:
     rollups.prune()
     ledger.prune()
     circuits.prune()
+    delivery.prune()
+    watch.prune()
+    quotas.prune()
+    previews.prune()
+    places.prune()
 
 
 def routines() -> dict[str, Routine]:
@@ -59,13 +65,15 @@ def routines() -> dict[str, Routine]:
         "schedule": Routine(1, lambda _: schedules.start_due()),
         "letters": Routine(1, lambda _: delivery.deliver_due()),
         "alerts": Routine(5, lambda _: watch.look()),
-        "spans": Routine(2, spans.export),
+        "previews": Routine(2, lambda _: previews.ring()),
         "seal": Routine(5, lambda _: seals.seal_actions()),
         "erase": Routine(5, lambda _: erasure.carry_out_waiting()),
         "patrol": Routine(10, patrol.patrol),
         "prune": Routine(3600, _prune),
         "archive": Routine(600, lambda _: retention.keep()),
     }
+    if conf.current().otlp_url:
+        found["spans"] = Routine(2, spans.export)
     if conf.current().feed:
         found["feed"] = Routine(1, lambda _: feeds.deliver())
     if conf.current().config_url:

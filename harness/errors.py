@@ -87,6 +87,7 @@ class ErrorType(StrEnum):
     REJECTED = "REJECTED"
     EXPIRED = "EXPIRED"
     CANCELLED = "CANCELLED"
+    DIVERGED = "DIVERGED"  # only in a replay
     INTERNAL = "INTERNAL"
 
 

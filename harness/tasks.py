@@ -4,10 +4,12 @@ from typing import Any
 
 from celery import shared_task, signals
 
+from harness import threads
 from harness.embedded import runtime
 from harness.engine import doorbell, messages, worker
 from harness.errors import Unavailable
 from harness.models.connections import OUTAGE
+from harness.replay import previews
 
 _in_a_hosts_worker = False
 
@@ -28,6 +30,11 @@ def invoke(task: Any, /, *_: object, **message: Any) -> None:
         messages.accept_message(message, task.request.id)
     except (Unavailable, *OUTAGE):
         raise task.retry(countdown=2) from None
+
+
+@shared_task(name=previews.TASK, ignore_result=True)
+def preview(change_id: int) -> None:
+    threads.spawn(previews.work, change_id)  # it may wait on models, and a pool may have one slot
 
 
 @signals.celeryd_after_setup.connect

@@ -62,11 +62,14 @@ def database(booted):
 
     from harness import cache
     from harness.engine import children
-    from harness.guards import circuits
+    from harness.guards import circuits, places, quotas
     from harness.models import Key, connections
     from harness.versions import plans
 
     circuits.flush()
+    places.renew(leaving=True)
+    places._all.clear()
+    quotas._tickets.clear()
     with transaction.atomic(), connection.cursor() as cursor:
         for model in apps.get_models(include_auto_created=True):
             if model is not Key and model._meta.model_name not in ("permission", "contenttype"):

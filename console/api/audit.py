@@ -37,6 +37,7 @@ class TrailEntry(BaseModel):
     status: Literal["STARTED", "SUCCESS", "FAILED", "SKIPPED"]
     agent: str | None
     version: str | None
+    mode: str | None = Field(description="Of its run. In replay and imported, nothing was sent.")
     step: str | None
     run_id: str | None
     trace_id: str | None

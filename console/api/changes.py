@@ -92,6 +92,7 @@ def list_changes(request: Request, query: Query[ChangeFilter]) -> HttpResponse:
     found = changes.visible_to(request.auth, status=query.status, agent=query.agent)
     page = lists.page(found, query.cursor, query.limit)
     bases = changes.bases(page.rows)
+    changes.with_plugins([*page.rows, *bases.values()])
     return listing((_as_json(row, bases[row.pk]) for row in page.rows), page.next, query, ChangeOut)
 
 

@@ -3,7 +3,6 @@ from ninja import Router
 
 from console.api.base import Request, answer, responses, stream
 from console.api.runs import RunOut, Wait
-from harness.calls import tracing
 from harness.engine import accept, requests, streams
 from harness.engine.requests import Invocation
 from harness.outbox import callbacks
@@ -37,8 +36,7 @@ def invoke(request: Request, name: str, body: Invocation, wait: Wait = 30) -> Ht
     With `Accept: text/event-stream`, its progress and its answer's text are streamed.
     """
     key = request.META.get("HTTP_IDEMPOTENCY_KEY")
-    parent = tracing.read(request.META.get("HTTP_TRACEPARENT", ""))
-    wanted = requests.Request.of(body, key, parent.trace_id if parent else None)
+    wanted = requests.Request.of(body, key, request.META.get("HTTP_TRACEPARENT", ""))
     if "text/event-stream" in request.META.get("HTTP_ACCEPT", ""):
         return stream(
             streams.invoke(request.auth, name, wanted, wait if "wait" in request.GET else 3600)

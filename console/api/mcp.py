@@ -54,6 +54,9 @@ def mcp(request: Request, wait: Wait = 30) -> HttpResponse:
         return answer(rpc.error(number, rpc.BAD_REQUEST, words), 400)
     if not isinstance(params, dict):
         return answer(rpc.error(number, rpc.BAD_PARAMS, "'params' must be an object."))
+    meta, header = params.setdefault("_meta", {}), request.META.get("HTTP_TRACEPARENT")
+    if header and isinstance(meta, dict):
+        meta.setdefault("traceparent", header)
     try:
         result = _result(request.auth, method, params, wait)
     except errors.NotFound as error:
@@ -108,7 +111,8 @@ def _call(caller: Principal, params: dict[str, Json], wait: float) -> Json:
             fields = {each: meta.get(f"bizbuddy/{each}") for each in _PARTICULARS}
             fields["input"] = {} if given is None else given
             key = values.as_text(meta[rpc.KEY]) if rpc.KEY in meta else None
-            outcome = accept.invoke(caller, name, requests.read_request(fields, key), wait)
+            wanted = requests.read_request(fields, key, str(meta.get("traceparent")))
+            outcome = accept.invoke(caller, name, wanted, wait)
     except (errors.Invalid, errors.Conflict, errors.Unavailable) as refusal:
         # As a result, so that the model that called can read it and correct itself.
         return {"content": [{"type": "text", "text": str(refusal)}], "isError": True}

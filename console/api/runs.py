@@ -54,6 +54,7 @@ class RunOut(BaseModel):
     output: Any
     error: RunError | None
     degraded: bool
+    mode: Literal["live", "unreleased", "test", "replay", "imported"]
     reason: str | None = Field(description="What it waits for.")
     parent: str | None = Field(description="The run that called it as a sub-agent.")
     created_at: datetime

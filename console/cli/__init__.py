@@ -4,7 +4,18 @@ import sys
 
 import click
 
-from console.cli import accounts, audit, config, demo, documents, keys, plugins, running, tools
+from console.cli import (
+    accounts,
+    audit,
+    config,
+    demo,
+    documents,
+    keys,
+    plugins,
+    rehearsing,
+    running,
+    tools,
+)
 from harness.errors import BizBuddyError
 
 
@@ -20,6 +31,7 @@ for command in (
     *audit.COMMANDS,
     *keys.COMMANDS,
     *running.COMMANDS,
+    *rehearsing.COMMANDS,
     *tools.COMMANDS,
     *plugins.COMMANDS,
     *documents.COMMANDS,

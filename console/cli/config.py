@@ -62,7 +62,10 @@ def schema(folder: Path) -> None:
 @click.option("--branch", help="The branch to read. Default: the one that is checked out.")
 @click.option("--release", is_flag=True, help="Also approve the pending changes, at 100%.")
 @click.option("--as", "approver_name", metavar="NAME", help="The account that approves them.")
-def sync(source: str, branch: str | None, release: bool, approver_name: str | None) -> None:
+@click.option("--reason", default="", help="Needed to release over a failed eval.")
+def sync(
+    source: str, branch: str | None, release: bool, approver_name: str | None, reason: str
+) -> None:
     """Record the branch's new commits as pending changes."""
     if release != bool(approver_name):
         raise Invalid("--release and --as NAME go together.")
@@ -81,23 +84,16 @@ def sync(source: str, branch: str | None, release: bool, approver_name: str | No
             click.echo(f"Warning: uncommitted edits are left out: {', '.join(edits)}", err=True)
         synced = sync_branch(tip, by=actor())
     fail_on(synced.problems)
-    for change in synced.pending if approver else ():
-        assert approver
-        rollout.check_approver(approver, change)  # all of them, before any is released
     alerts = channels.standing().pending
-    if approver and alerts:
-        channels.check_approver(approver, alerts)
+    if approver:
+        rollout.release_all(approver, synced.pending, reason)
     state = f"released by {approver.name}" if approver else "pending"
     for change in synced.pending:
-        if approver:
-            rollout.release(approver, change.pk)
         assert change.version
         click.echo(
             f"Change {change.pk}: {change.agent} {change.version.label}, from {change.commit[:8]}, {state}"
         )
     if alerts:
-        if approver:
-            channels.release(approver, alerts.pk)
         click.echo(f"Alert settings {alerts.pk}, from {alerts.commit[:8]}, {state}")
     elif not synced.pending:
         click.echo(f"Nothing new at {synced.commit[:8]}.")

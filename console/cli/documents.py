@@ -8,7 +8,7 @@ import click
 
 from console.boot import boot
 from console.cli.config import FOLDER
-from console.cli.shell import actor, counted, fail_on
+from console.cli.shell import actor, counted, working_tree
 
 if TYPE_CHECKING:
     from harness.tools.documents import Collection
@@ -23,10 +23,7 @@ def documents() -> None:
 
 
 def _collection(tool: str, config: Path) -> "Collection":
-    from harness.dsl.repository import compile_files, read_folder
-
-    repository = compile_files(read_folder(config))
-    fail_on(repository.problems)
+    repository = working_tree(config)
     boot()
     from harness.tools.documents import Collection
 

@@ -6,9 +6,9 @@ import click
 
 from console.boot import boot
 from console.cli.config import FOLDER
-from console.cli.shell import fail_on
+from console.cli.shell import agent_in, working_tree
 from harness import values
-from harness.errors import Invalid, NotFound
+from harness.errors import Invalid
 
 BIND = click.option("--bind", default="127.0.0.1:8000", metavar="HOST:PORT", show_default=True)
 
@@ -29,23 +29,15 @@ def use_gevent() -> None:
 @click.option("--subject", help="The customer whom the run is about.")
 def run(agent: str, folder: Path, given: str, subject: str | None) -> None:
     """Run the working tree's agent in this process, recorded as unreleased."""
-    from harness.dsl.problems import suggest
-    from harness.dsl.repository import compile_files, read_folder
-
     try:
         agent_input = values.parse(given.encode(errors="replace"))
     except ValueError as error:
         raise Invalid(f"--input is not valid JSON: {error}") from None
-    repository = compile_files(read_folder(folder))
-    fail_on(repository.problems)
-    if agent not in repository.agents:
-        raise NotFound(
-            f"There is no agent named '{agent}'{suggest(agent, repository.agents) or '.'}"
-        )
+    plan = agent_in(working_tree(folder), agent)
     boot()
     from console.cli.trial import run_here
 
-    result = run_here(repository.agents[agent], agent_input, subject)
+    result = run_here(plan, agent_input, subject)
     click.echo(values.pretty(result))
     raise SystemExit(0 if result["status"] in ("completed", "waiting") else 1)
 

@@ -2,10 +2,17 @@
 
 import getpass
 from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from harness.dsl.problems import Problem
+from harness.dsl.problems import Problem, suggest
+from harness.errors import NotFound
+
+if TYPE_CHECKING:
+    from harness.dsl.plan import Plan
+    from harness.dsl.repository import Repository
 
 
 def actor() -> str:
@@ -25,3 +32,22 @@ def fail_on(problems: Sequence[Problem]) -> None:
         click.echo("\n".join(map(str, problems)))
         click.echo(f"{counted(len(problems), 'error')}.", err=True)
         raise SystemExit(1)
+
+
+def printable(text: str) -> str:
+    """So that nobody's text can send control codes to a terminal, or break an XML file."""
+    return "".join(x if x.isprintable() else x.encode("unicode_escape").decode() for x in text)
+
+
+def working_tree(folder: Path) -> "Repository":
+    from harness.dsl.repository import compile_files, read_folder
+
+    repository = compile_files(read_folder(folder))
+    fail_on(repository.problems)
+    return repository
+
+
+def agent_in(repository: "Repository", name: str) -> "Plan":
+    if name not in repository.agents:
+        raise NotFound(f"There is no agent named '{name}'{suggest(name, repository.agents) or '.'}")
+    return repository.agents[name]

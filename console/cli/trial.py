@@ -11,7 +11,7 @@ from harness.audit import summaries
 from harness.dsl.plan import Plan
 from harness.engine import accept, approvals, new_runs
 from harness.engine.requests import Request
-from harness.engine.worker import Worker
+from harness.engine.worker import Worker, family
 from harness.models import Approval, Run
 from harness.models.runs import Mode
 from harness.values import Json
@@ -26,7 +26,7 @@ def run_here(plan: Plan, agent_input: Json, subject: str | None) -> Json:
     )
     run_id = journal.identity.id
     worker = Worker(general=False)
-    worker.own[journal.identity.trace_id] = worker.effects
+    worker.own[family(journal.identity)] = worker.effects
     worker.start()
     try:
         outcome = accept.start(journal, wait=1)

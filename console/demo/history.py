@@ -60,7 +60,11 @@ COMMITS = (
         ("tools/send_voucher", "agents/apology-vouchers"),
         released_by="adam",
     ),
-    Commit("Lin Zhao", "Ask finance only about refunds over 100", ("tools/issue_refund",)),
+    Commit(
+        "Lin Zhao",
+        "Ask finance only about refunds over 100",
+        ("tools/issue_refund", "evals/refund"),
+    ),
     Commit("Erin Walsh", "Let customers talk to a support agent", ("agents/support",)),
     Commit("Lin Zhao", "Track parcels", ("tools/track_parcel", "agents/parcel-tracking")),
     Commit(
@@ -89,7 +93,17 @@ def catch_up(home: Home) -> None:
         if commit.subject not in home.memory.done:
             _commit(home.config, commit)
             _release(home.config, commit)
+            if commit is COMMITS[-1]:
+                _push(home)
             home.mark_done(commit.subject)
+
+
+def _push(home: Home) -> None:
+    """The composer can't commit to a branch that is checked out, so the server tracks a copy."""
+    git(home.path, "init", "--quiet", "--bare", "--initial-branch=main", str(home.origin))
+    git(home.config, "config", "remote.origin.url", str(home.origin))
+    git(home.config, "config", "remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*")
+    git(home.config, "push", "--quiet", "--no-verify", "--set-upstream", "origin", "main")
 
 
 def load_policies(home: Home) -> None:

@@ -29,6 +29,7 @@ class Home:
     def __init__(self) -> None:
         self.path = environment.path("HOME") or Path.home() / ".bizbuddy-demo"
         self.config, self._file = self.path / "config", self.path / "demo.json"
+        self.origin = self.path / "origin.git"  # the repository that the server tracks
         try:
             self.lock = self._claim()
             known = json.loads(self._file.read_bytes()) if self._file.exists() else {}

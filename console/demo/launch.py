@@ -37,6 +37,8 @@ def launch(home: Home, bind: str, real: Model | None) -> None:
         model = real or Model(f"{shop_server.url}/stand-in", stand_in.NAME, memory.shop_key)
         os.environ |= model.variables() | {
             "BIZBUDDY_DEMO": "1",
+            "BIZBUDDY_CONFIG_URL": str(home.origin),
+            "BIZBUDDY_CONFIG_BRANCH": "main",
             "BIZBUDDY_VAR_SHOP": shop_server.url,
             "BIZBUDDY_SECRET_SHOP_KEY": memory.shop_key,
         }

@@ -128,6 +128,12 @@ def bad_release(stage: Stage) -> None:
         look_up_customer(stage)
 
 
+def preview_changes(stage: Stage) -> None:
+    """They were first previewed before there was any run to replay."""
+    for change in stage.call("olivia", "/changes?status=pending")["items"]:
+        stage.call("olivia", f"/changes/{change['id']}/preview", {})
+
+
 class Scene(NamedTuple):
     play: Callable[[Stage], None]
     asks_model: bool = False
@@ -155,6 +161,9 @@ OPENING = (
     Scene(ask_about_policy, asks_model=True),
     Scene(bad_release),
     Scene(carrier_outage),
+    Scene(approved_refund, asks_model=True),
+    Scene(approved_refund, asks_model=True),
+    Scene(preview_changes),
 )
 
 EVERYDAY = (

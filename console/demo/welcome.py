@@ -43,6 +43,7 @@ Ask for a refund yourself, as carl. It will wait for fiona:
     -d '{json.dumps(request)}'
 
 {model}
-The agents are in the Git repository {home.config}.
+As olivia, open Changes to see which past refunds a new threshold would have let through.
+The agents are in the Git repository {home.config}. Push a commit to propose it.
 Ctrl-C stops the demo. Its data stays in {home.path}.
 """

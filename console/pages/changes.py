@@ -1,5 +1,8 @@
 """The change log, and one change with its risks and its diff."""
 
+from collections.abc import Iterable
+from typing import Any
+
 from django.contrib import messages
 from django.http import HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect, render
@@ -8,16 +11,18 @@ from django.utils.translation import gettext_lazy
 
 from console import exports
 from console.pages import searching
-from console.pages.base import PAGE_SIZE, Request, action, page
+from console.pages.base import PAGE_SIZE, Request, action, page, whole_number
 from console.pages.controls import chosen_percent, why_and_when
 from console.pages.words import WORDS
 from harness.access.principals import May
 from harness.audit import listing
 from harness.errors import Denied, Invalid
 from harness.journal.actions import CHANGE_LOG
-from harness.releases import changes, controls, diffs, risks, rollout, tracking
+from harness.models import Finding
+from harness.releases import changes, controls, diffs, impact, prompts, risks, rollout, tracking
 
-PENDING_SHOWN = 20
+PENDING_SHOWN, FINDINGS_SHOWN = 20, 10
+PREVIEW_SIZES = (200, 1000, 5000)
 
 
 class LogSearch(searching.DatedSearch):
@@ -78,18 +83,54 @@ def change(request: Request, change_id: int) -> HttpResponse:
             rollout.check_approver(viewer, found)
         except Denied as refusal:
             why_not = str(refusal)
-    context = {
+    context: dict[str, Any] = {
         "change": found,
         "base": base,
         "agent": agent,
         "risks": risks.of(base, found),
         "files": list(diffs.between(base, found)),
+        "prompts": prompts.edits(base, found) if base else [],
         "releasable": releasable,
         "takes_all": agent and (agent.stable is None or agent.retired),
         "why_not": why_not,
         "log": changes.log(viewer).filter(change=found).order_by("-seq")[:PAGE_SIZE],
     }
+    if preview := impact.of(viewer, found, base):
+        first = impact.findings(viewer, preview.preview).order_by("pk")[:FINDINGS_SHOWN]
+        context |= _findings(preview, first) | {
+            "verdicts": sorted(preview.preview.verdicts or (), key=lambda x: not x["faults"]),
+            "sizes": PREVIEW_SIZES,
+        }
     return render(request, "changes/change.html", context)
+
+
+def _findings(preview: impact.Impact, shown: Iterable[Finding]) -> dict[str, Any]:
+    rows = [(each, impact.differences(each)) for each in shown]
+    return {"impact": preview, "kinds": preview.kinds, "findings": rows}
+
+
+@page
+def findings(request: Request, change_id: int) -> HttpResponse:
+    preview = impact.find(request.principal, change_id)
+    found = impact.findings(request.principal, preview.preview, request.GET.get("kind"))
+    part = listing.page(found, request.GET.get("cursor"), PAGE_SIZE, oldest_first=True)
+    context = _findings(preview, part.rows) | {"change": preview.preview.change, "page": part}
+    return render(request, "changes/findings.html", context)
+
+
+@action(back_to=change)
+def preview_again(request: Request, change_id: int) -> HttpResponse:
+    request.principal.require_for_everyone(May.OPERATE)
+    runs = whole_number(request.POST.get("runs")) or 0
+    impact.ask_again(request.principal, rollout.find_change(change_id), runs)
+    return redirect("change", change_id)
+
+
+@page
+def prompt_history(request: Request, name: str) -> HttpResponse:
+    request.principal.require(May.READ)
+    edits = prompts.history(request.principal, controls.find(name).name)
+    return render(request, "agents/prompts.html", {"name": name, "edits": edits})
 
 
 @action(back_to=change)

@@ -154,6 +154,11 @@ def number(value: int | Decimal | None) -> str:
 
 
 @register.filter
+def rounded(value: float | None) -> str:
+    return NOTHING if value is None else f"{value:,.2f}".rstrip("0").rstrip(".")
+
+
+@register.filter
 def short_id(run_id: str) -> str:
     return run_id[-8:]  # the front is the time, which runs that start together share
 
@@ -203,6 +208,17 @@ def signal(value: float | Decimal | None, name: str) -> str:
     if isinstance(value, Decimal) or value is None:
         return money(value)
     return f"{round(value, 1):g}" if name == "mean_turns" else share(value).replace(".0%", "%")
+
+
+@register.filter
+def changed_to(before: Json, after: Json) -> SafeString:
+    """Of two objects, only the fields that differ."""
+    if isinstance(before, dict) and isinstance(after, dict) and before != after:
+        names = [name for name in before | after if before.get(name) != after.get(name)]
+        fields = ((text(x), changed_to(before.get(x), after.get(x))) for x in names[:MOST_ROWS])
+        return format_html_join("; ", "<code>{}</code> {}", fields)
+    old, new = (text(shortened(values.one_line(x), 300)) for x in (before, after))
+    return format_html("<del>{}</del> → <ins>{}</ins>", old, new)
 
 
 @register.filter

@@ -1,7 +1,7 @@
 """What surrounds every page: the menu with its counts, and the banners."""
 
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.http import HttpRequest
@@ -11,10 +11,11 @@ from django.utils.translation import gettext as _
 
 from harness import conf
 from harness.access.principals import May, Principal
+from harness.alerts import board
 from harness.audit import listing
 from harness.engine.sweeper import any_worker_alive
 from harness.guards import circuits as guards
-from harness.models import Action, Change
+from harness.models import Action, Change, QuotaRequest
 from harness.versions import routing
 
 MOST_COUNTED = 99
@@ -33,9 +34,10 @@ def context(request: HttpRequest) -> dict[str, Any]:
             "read": viewer.may(May.READ),
             "audit": viewer.may(May.AUDIT),
             "operate": viewer.may(May.OPERATE),
+            "administer": viewer.may(May.ADMINISTER),
             "control": viewer.may(May.OPERATE) and not viewer.tenant,
         },
-        "menu": _menu(viewer, request.path),
+        **_menu(viewer, request.path),
         "no_worker": not any_worker_alive(None),
         "open_circuits": circuits,
         "cut_off": sorted(
@@ -56,35 +58,67 @@ def _recent_alerts(viewer: Principal) -> int:
     return alerts[: MOST_COUNTED + 1].count()
 
 
-def _menu(viewer: Principal, path: str) -> list[dict[str, Any]]:
-    def item(
-        name: str, label: str, waiting: Any = None, also: tuple[str, ...] = ()
-    ) -> dict[str, Any]:
-        url = reverse(name)
-        count = 0 if waiting is None else waiting.values("pk")[: MOST_COUNTED + 1].count()
-        here = path == url or path.startswith(also + (() if url == "/" else (url,)))
-        return {
-            "url": url,
-            "label": label,
-            "current": here,
-            "count": f"{MOST_COUNTED}+" if count > MOST_COUNTED else count,
-        }
+class _Page(NamedTuple):
+    name: str
+    label: str
+    waiting: Any = None  # the rows that are counted beside it
+    is_open: bool = True
+    section: str = ""  # its section's label, if that is not its own
 
-    shared = [
-        item("runs", _("Runs")),
-        item("approvals", _("Approvals"), listing.approvals(viewer, "pending", mine=True)),
+
+def _menu(viewer: Principal, path: str) -> dict[str, Any]:
+    """Each section leads to the first of its pages that the viewer may open."""
+    approvals = _Page("approvals", _("Approvals"), listing.approvals(viewer, "pending", mine=True))
+    sections = (
+        _sections(viewer, approvals)
+        if viewer.may(May.READ)
+        else [[approvals], [_Page("runs", _("Runs"))]]
+    )
+    shown = [[_shown(page) for page in pages if page.is_open] for pages in sections]
+    pages = [page for section in shown for page in section]
+    within = [page for page in pages if path.startswith(page["url"])]
+    if here := max(within, key=lambda page: len(page["url"]), default=None):
+        here["current"] = here["url"] != "/" or not path.startswith("/preferences/")
+    tabs = next((section for section in shown if here in section and len(section) > 1), [])
+    menu = [
+        section[0]
+        | {
+            "label": section[0]["section"] or section[0]["label"],
+            "current": any(page["current"] for page in section),
+            "count": sum(page["count"] for page in section),
+        }
+        for section in shown
+        if section
     ]
-    if not viewer.may(May.READ):
-        return shared[::-1]
+    return {"menu": menu, "tabs": tabs}
+
+
+def _sections(viewer: Principal, approvals: _Page) -> list[list[_Page]]:
+    everyones, audits = not viewer.tenant, viewer.may(May.AUDIT)
+    asked = QuotaRequest.objects.filter(status="pending") if viewer.may(May.ADMINISTER) else None
     return [
-        item("dashboard", _("Dashboard"), also=("/agents/", "/snapshots/")),
-        *shared,
-        item("attention", _("Needs attention"), listing.needing_attention(viewer)),
-        item("changes", _("Changes"), Change.objects.filter(status="pending")),
-        item("tools", _("Tools")),
-        item("costs", _("Costs")),
-        item("memories", _("Memories")),
-        *([item("audit", _("Audit"))] if viewer.may(May.AUDIT) else []),
-        *([] if viewer.tenant else [item("workers", _("Workers"))]),
-        *([item("people", _("People"))] if viewer.may(May.ADMINISTER) else []),
+        [_Page("dashboard", _("Dashboard"))],
+        [_Page("runs", _("Runs")), _Page("memories", _("Memories"))],
+        [approvals],
+        [_Page("attention", _("Needs attention"), listing.needing_attention(viewer))],
+        [_Page("alerts", _("Alerts"), board.unacknowledged(viewer))],
+        [
+            _Page("changes", _("Changes"), Change.objects.filter(status="pending")),
+            _Page("composer", _("Composer"), is_open=everyones and viewer.may(May.OPERATE)),
+        ],
+        [_Page("tools", _("Tools")), _Page("plugins", _("Plugins"), is_open=everyones)],
+        [_Page("costs", _("Costs")), _Page("quota_requests", _("Quotas"), asked, everyones)],
+        [
+            _Page("audit", _("Trail"), is_open=audits, section=_("Audit")),
+            _Page("masking", _("Masking"), is_open=audits),
+            _Page("erasures", _("Erasure and holds"), is_open=audits),
+        ],
+        [_Page("workers", _("Workers"), is_open=everyones)],
+        [_Page("people", _("People"), is_open=viewer.may(May.ADMINISTER))],
     ]
+
+
+def _shown(page: _Page) -> dict[str, Any]:
+    count = 0 if page.waiting is None else page.waiting.values("pk")[: MOST_COUNTED + 1].count()
+    about = {"label": page.label, "section": page.section, "url": reverse(page.name)}
+    return about | {"count": count, "current": False}

@@ -17,7 +17,8 @@ from harness.dsl.schemas import example
 from harness.engine import accept, interventions, retrying
 from harness.engine.requests import More
 from harness.errors import Invalid, NotFound
-from harness.models.runs import UNFINISHED
+from harness.models.runs import REHEARSED, UNFINISHED, Mode
+from harness.replay import replays
 from harness.threads import now_ms
 from harness.versions import plans
 
@@ -72,8 +73,12 @@ def _show(request: Request, found: trail.Trail, *, revealed: bool = False) -> Ht
         "children": listing.runs(viewer, parent=shown.id).order_by("pk")[:20],
         "cost": sum(entry.usage.get("cost", 0) for entry in found.entries),
         "retries": [e for e in found.entries if e.kind == "run_retried"],
+        "rehearsed": shown.mode in REHEARSED,
         "refreshes": unfinished and not (held or found.state.stopped) and request.method == "GET",
     }
+    if viewer.may(May.READ) and not unfinished and shown.mode != Mode.REPLAY:
+        context["versions"] = replays.versions_for(shown)[:30]
+        context["replays"] = replays.replays_of(viewer, shown).order_by("-pk")[:5]
     return render(request, "runs/run.html", context)
 
 

@@ -29,6 +29,7 @@ COLUMNS = (
     "status",
     "agent",
     "version",
+    "mode",
     "step",
     "run_id",
     "trace_id",

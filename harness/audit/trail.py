@@ -126,15 +126,27 @@ def of(run: Run, rows: list[Stored], *, upto: int | None = None, reveal: bool = 
     entries = [events.unseal(row, cipher) for row in rows[:sound]]
     if cipher is None:
         return Trail(run, entries[:upto], RunState(run.trace_id), known, first_break)
+    shown = masked(run.trace_id, entries, known, upto=upto, reveal=reveal)
+    inputs = {e.seq: e.payload["input"] for e in entries if "input" in e.payload}
+    return Trail(run, shown, reader.fold(run.trace_id, shown), known, first_break, inputs)
+
+
+def masked(
+    trace_id: str,
+    entries: list[Entry],
+    known: Known | None = None,
+    *,
+    upto: int | None = None,
+    reveal: bool = False,
+) -> list[Entry]:
+    known = Known(trace_id, masking.current()) if known is None else known
     # All of them first: a name that a later step learns is masked in the earlier ones too.
     for entry in entries:
         known.recall(entry.payload.get("known", ()))
     for entry in entries if known.policy.rules else ():
         for value in _ruled(entry).values():
             known.learn_from_rules(value)
-    shown = [msgspec.structs.replace(e, payload=_shown(e, known, reveal)) for e in entries[:upto]]
-    inputs = {e.seq: e.payload["input"] for e in entries if "input" in e.payload}
-    return Trail(run, shown, reader.fold(run.trace_id, shown), known, first_break, inputs)
+    return [msgspec.structs.replace(e, payload=_shown(e, known, reveal)) for e in entries[:upto]]
 
 
 def _ruled(entry: Entry) -> dict[str, Json]:
@@ -198,6 +210,7 @@ def as_json(trail: Trail, entry: Entry) -> dict[str, Json]:
         "status": _status(trail, entry),
         "agent": run.agent,
         "version": plans.label(run.version_id),
+        "mode": run.mode,
         "step": unit_of(entry.address).step or None,
         "address": entry.address or None,
         "run_id": run.id,

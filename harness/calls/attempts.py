@@ -5,15 +5,17 @@ import random
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn, TypeAlias
 
 from harness import whereabouts
 from harness.calls.context import CALLING, Attempt, Context, Job, Pending
 from harness.errors import RETRYABLE, ErrorType, Failure
-from harness.guards import circuits
+from harness.guards import circuits, quotas
 from harness.journal.events import Entry, Kind
 from harness.journal.state import Call, Error
+from harness.models import connections
 from harness.models.runs import Reason
 from harness.values import Json
 
@@ -145,7 +147,8 @@ def _start(
         deadline = min(deadline, context.deadline or deadline)
     if deadline <= context.now:
         raise Failure(ErrorType.TIMEOUT, "the step ran out of time")
-    probe = circuits.admit(terms.circuit, terms.timeout)
+    guarded = context.effects.guarded
+    probe = guarded and circuits.admit(terms.circuit, terms.timeout)
     context.record(Kind.CALL_STARTED, address, terms.target, deadline=int(deadline), **first)
     call = context.state.calls[address]
     attempt = Attempt(
@@ -156,12 +159,17 @@ def _start(
         call.key,
         address,
         context.identity.agent,
+        retried_at=context.state.retried_at,
     )
     if call.attempts > 1:
         attempt.usage["attempt"] = call.attempts
     failures, in_doubt, clock = call.failures, call.in_doubt, context.effects.clock
 
-    here = whereabouts.Whereabouts(attempt.trace_id, context.identity.id, address)
+    # Undoing is never cut short by a quota, and neither is settling a write in doubt.
+    rationed = guarded and not context.state.halt
+    # The first turn with a model has the step's own address.
+    where = f"{address}/1" if "estimate" in first and "/" not in address else address
+    here = whereabouts.Whereabouts(attempt.trace_id, context.identity.id, where)
 
     def job() -> Entry:
         began, failure = time.perf_counter(), None
@@ -171,9 +179,14 @@ def _start(
         except Exception as error:
             failure = error if isinstance(error, Failure) else _unexpected(error)
             entry = _failed(failure, terms, failures + 1, in_doubt, clock())
+            if rationed and "in_doubt" not in entry.payload and (failures + 1) % terms.ways == 0:
+                _ration_retry(entry.payload, attempt.agent)
+        took = attempt.usage["ms"] = round((time.perf_counter() - began) * 1000)
+        log.info("%s: %s in %d ms", terms.target, failure.type if failure else "answered", took)
         whereabouts.current.reset(outside)
-        attempt.usage["ms"] = round((time.perf_counter() - began) * 1000)
-        circuits.note(terms.circuit, attempt.usage["ms"], failure.type if failure else None, probe)
+        if guarded:
+            error_type = failure.type if failure else None
+            circuits.note(terms.circuit, attempt.usage["ms"], error_type, probe)
         entry.address, entry.target, entry.usage = address, terms.target, attempt.usage
         if entry.kind == Kind.CHILD_STARTED:
             entry.usage = {}  # the child is billed for itself
@@ -197,6 +210,15 @@ def _failed(failure: Failure, terms: Terms, failures: int, was_in_doubt: bool, n
     if worth_it and failures < terms.attempts and asked_for <= LONGEST_RETRY_AFTER:
         payload["retry_at"] = now + int(max(backoff(failures // terms.ways), asked_for) * 1000) + 1
     return Entry(Kind.CALL_FAILED, payload=payload)
+
+
+def _ration_retry(failed: dict[str, Json], agent: str) -> None:
+    """The error keeps its type, so that the step's fallback still answers the outage."""
+    with suppress(*connections.OUTAGE):
+        if "retry_at" in failed and not quotas.may_retry(agent):
+            del failed["retry_at"]
+            why_not = quotas.exceeded(agent, "retries_per_minute").message
+            failed["error"]["message"] += f" (not retried: {why_not})"
 
 
 def backoff(failures: int) -> float:

@@ -69,6 +69,7 @@ class Attempt:
     on_text: Callable[[str], None] | None = None  # set if someone is watching the answer come
     notes: list[Json] = field(default_factory=list)  # what a tool wants in the trail
     usage: dict[str, Json] = field(default_factory=dict)  # the effect adds to it
+    retried_at: int = 0  # when an operator last retried the run, whose attempts then count anew
 
 
 ToolEffect: TypeAlias = Callable[[plan.Tool, Json, Attempt], Json]
@@ -95,6 +96,10 @@ class Effects:
     text: Callable[[str, str, int, str], None]  # run, address, attempt, and a piece of the answer
     clock: Callable[[], int] = now_ms
     ended: Callable[[Json], None] | None = None  # told of the run, once its ending is committed
+    guarded: bool = True  # if not, circuits, quotas and limits neither stop a call nor hear of it
+    opened_with: Callable[[str], list[Json]] | None = (
+        None  # a loop's first messages, for its memory
+    )
 
 
 _NOTHING: Any = None
@@ -117,11 +122,7 @@ class Context:
             "subject": accepted.get("subject"),
             "started_at": moment(self.state.started_at),
         }
-        own = plan.config.budget.model_dump(exclude_none=True) if plan.config.budget else {}
-        granted = accepted.get("budget", {})
-        self.budget = {
-            name: min(x[name] for x in (own, granted) if name in x) for name in own | granted
-        }
+        self.budget = budget_of(plan, accepted)
         self.scope: Scope = {
             "input": accepted["input"],
             "steps": self.state.steps,
@@ -162,6 +163,13 @@ class Context:
             for i, (name, spent) in enumerate((("tokens", state.tokens), ("cost", state.cost)))
         )
         return tokens, cost
+
+
+def budget_of(plan: plan.Plan, accepted: dict[str, Json]) -> dict[str, Json]:
+    """The smaller of the agent's own, and of the share that a parent run gave it."""
+    own = plan.config.budget.model_dump(exclude_none=True) if plan.config.budget else {}
+    granted = accepted.get("budget", {})
+    return {name: min(x[name] for x in (own, granted) if name in x) for name in own | granted}
 
 
 def _learner(known: Known) -> Callable[[str, Evaluate, Scope], None]:

@@ -42,5 +42,6 @@ def headers(attempt: Attempt) -> dict[str, str]:
     """Empty for a call that no run makes, such as loading documents."""
     if "id" not in attempt.run:
         return {}
-    span = span_id(attempt.run["id"], attempt.address, attempt.usage.get("attempt", 1))
+    number = attempt.usage.get("attempt", 1)
+    span = span_id(attempt.run["id"], attempt.address, number, attempt.retried_at)
     return {"traceparent": f"00-{attempt.trace_id}-{span}-0{is_sampled(attempt.trace_id):d}"}

@@ -77,7 +77,7 @@ def _check(contents: Contents, path: str, text: str, callers: list[str]) -> Chec
         x: loader.load(x, contents.files[x]) for x in sorted({*contents.settings, *needed})
     }
     documents[path] = document
-    catalog = repository._catalog(documents, contents.plugins)
+    catalog = repository.read_catalog(documents, contents.plugins)
     # The rest are known by name alone, which is enough for "did you mean".
     catalog.tools = dict.fromkeys(contents.tools) | catalog.tools
     for entry in contents.agents.values():

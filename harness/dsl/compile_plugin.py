@@ -91,7 +91,7 @@ def used_by(
         (at / "plugin").error(f"'{name}' has no label; add {example} to bizbuddy.yaml")
         return None
     plugin = plugins[name].get(python.version or labels[name].latest)
-    listed = plugin and plugin.config.tools
+    listed = plugin.config.tools if plugin else None
     if plugin and listed is not None and python.function not in listed:
         hint = suggest(python.function, listed)
         (at / "function").error(f"{plugin} lists no tool '{python.function}'{hint}")

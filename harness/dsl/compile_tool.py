@@ -167,7 +167,7 @@ def _request(http: config_kinds.Http, templates: Templates, at: Place) -> plan.H
         (at / used[1]).key_error(f"a request has one body, but '{used[0]}' is set too")
     if used and "method" not in http.model_fields_set:
         (at / used[0]).key_error(_NEEDS_METHOD)
-    _check_headers(http.headers, at / "headers")
+    check_headers(http.headers, at / "headers")
     return plan.HttpRequest(
         config=http,
         url=_url(http.url, templates, at / "url"),
@@ -186,7 +186,7 @@ def _url(source: str, templates: Templates, at: Place) -> tuple[str | Piece, ...
     return tuple(part for part in templates.pieces(source.strip(), at) if part != "")
 
 
-def _check_headers(headers: dict[str, Json], at: Place) -> None:
+def check_headers(headers: dict[str, Json], at: Place) -> None:
     for name in headers:
         if not _HEADER_NAME.fullmatch(name):
             (at / name).key_error(f"'{name}' can't be the name of a header")
@@ -200,6 +200,6 @@ def compile_model(name: str, model: config.Model, at: Place) -> plan.Model:
     if model.api_key and "{{" not in model.api_key and len(model.api_key) > 16:
         (at / "api_key").error('keep the key out of Git: write "{{secret.NAME}}"')
     _url(model.base_url, Templates(_CONNECTION), at / "base_url")
-    _check_headers(model.headers, at / "headers")
+    check_headers(model.headers, at / "headers")
     source = model.model_dump(include={"base_url", "model", "api_key", "headers"})
     return plan.Model(name, model, _digest(source), Templates(_CONNECTION).value(source, at))

@@ -19,6 +19,7 @@ from harness.dsl.config_base import (
     SchemaSource,
     Section,
 )
+from harness.dsl.config_evals import EvalFile
 from harness.dsl.config_kinds import Confluence, Http, Mcp, Python, Sql, VectorSearch
 from harness.dsl.config_plugins import Labels, Manifest
 
@@ -326,4 +327,5 @@ FILES: dict[str, type[Section]] = {
     "agent": AgentFile,
     "tool": ToolFile,
     "plugin": Manifest,
+    "evals": EvalFile,
 }

@@ -130,7 +130,7 @@ def _check_channel(channel: Channel, at: Place, written: dict[str, Json]) -> Non
             (at / "to" / i).error("expected one email address")
     if channel.type in ("wecom", "dingtalk") and channel.per_minute > ROBOT_RATE:
         (at / "per_minute").error(f"{channel.type} takes at most {ROBOT_RATE} messages a minute")
-    compile_tool._check_headers(channel.headers, at / "headers")
+    compile_tool.check_headers(channel.headers, at / "headers")
     connection(channel, at)
 
 

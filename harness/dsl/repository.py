@@ -8,12 +8,13 @@ from pathlib import Path
 from harness.dsl import compile_plugin, config, config_alerts, loader, plan, sections
 from harness.dsl.catalog import Catalog, look_up, recheck_tool
 from harness.dsl.compile_agent import compile_agent
+from harness.dsl.compile_evals import Evals, compile_evals
 from harness.dsl.compile_tool import compile_model, compile_tool
 from harness.dsl.problems import Document, Place, Problem
 from harness.errors import Invalid
 from harness.values import Json
 
-_CONFIG_FILE = re.compile(r"(bizbuddy|(agents|tools)/([^./][^/]*/)*[^./][^/]*)\.(?i:ya?ml)")
+_CONFIG_FILE = re.compile(r"(bizbuddy|(agents|tools|evals)/([^./][^/]*/)*[^./][^/]*)\.(?i:ya?ml)")
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Repository:
     models: Mapping[str, plan.Model] = field(default_factory=dict)
     project: config.Project = field(default_factory=config.Project)  # without its models
     plugins: Mapping[str, plan.Plugin] = field(default_factory=dict)  # by digest
+    evals: Mapping[str, Evals] = field(default_factory=dict)  # by agent
 
     @property
     def egress(self) -> config.Egress:
@@ -51,7 +53,7 @@ def most_bytes(path: str) -> int:
 def read_folder(folder: Path) -> dict[str, bytes]:
     found = [
         path
-        for pattern in ("bizbuddy.*", "agents/**/*", "tools/**/*", "plugins/**/*")
+        for pattern in ("bizbuddy.*", "agents/**/*", "tools/**/*", "evals/**/*", "plugins/**/*")
         for path in folder.glob(pattern)
     ]
     files = {}
@@ -76,11 +78,15 @@ def compile_files(files: Mapping[str, bytes], stored: Iterable[plan.Plugin] = ()
         for name in sorted(files)
         if not name.startswith("plugins/")
     }
-    catalog = _catalog(documents, plugins)
+    catalog = read_catalog(documents, plugins)
     for name, document in documents.items():
         if name.startswith("agents/"):
             _register(catalog.agent_files, "agent", document, document)
     agents = {name: catalog.agent(name) for name in catalog.agent_files}
+    if catalog.settings:
+        at = Place(catalog.settings) / "alerts"
+        config_alerts.check_agents(catalog.project.alerts, catalog.agent_files, at)
+    evals = _evals(documents, catalog)
     problems = sorted(
         {problem for document in (*documents.values(), *manifests) for problem in document.problems}
     )
@@ -94,10 +100,11 @@ def compile_files(files: Mapping[str, bytes], stored: Iterable[plan.Plugin] = ()
         {name: model for name, model in catalog.models.items() if model},
         catalog.project,
         {x.digest: x for versions in plugins.values() for x in versions.values() if x},
+        evals,
     )
 
 
-def _catalog(documents: dict[str, Document], plugins: compile_plugin.Plugins) -> Catalog:
+def read_catalog(documents: dict[str, Document], plugins: compile_plugin.Plugins) -> Catalog:
     catalog = Catalog(config.Project(), plugins=plugins, documents=documents, compile=compile_agent)
     for name, document in documents.items():  # in this order, bizbuddy.yaml is before tools/
         if name.startswith("tools/"):
@@ -115,6 +122,20 @@ def _catalog(documents: dict[str, Document], plugins: compile_plugin.Plugins) ->
         if tool and tool.question and tool.question.recheck:
             recheck_tool(tool.question.recheck, catalog)
     return catalog
+
+
+def _evals(documents: dict[str, Document], catalog: Catalog) -> dict[str, Evals]:
+    found: dict[str, Evals] = {}
+    for name, document in documents.items():
+        if name.startswith("evals/"):
+            agent, at = Path(name).stem, Place(document)
+            if agent in found:
+                at.error(f"{found[agent].file} is here too; keep one of them")
+            elif look_up("agent", agent, catalog.agent_files, at) and (
+                evals := compile_evals(document, catalog.agents.get(agent), catalog.tools)
+            ):
+                found[agent] = evals
+    return found
 
 
 def _with_plugin(tool: plan.Tool, catalog: Catalog, at: Place) -> plan.Tool:

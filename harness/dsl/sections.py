@@ -95,8 +95,9 @@ def _describe(detail: ErrorDetails) -> str:
 def _keys(model: Any, path: Path) -> list[str]:
     for part in path:
         if field := model.model_fields.get(part):
-            options = [field.annotation, *get_args(field.annotation)]
-            options += [inner for option in options for inner in get_args(option)]
+            options = [field.annotation]
+            for option in options:
+                options += get_args(option)
             model = next((o for o in options if hasattr(o, "model_fields")), model)
     return [field.alias or name for name, field in model.model_fields.items()]
 

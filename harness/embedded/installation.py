@@ -53,13 +53,13 @@ def set_roles(account: str, roles: Sequence[str], *, tenant: str = "") -> None:
     acts.set_roles(account, roles, tenant)
 
 
-def release(repository: str | os.PathLike[str], *, account: str) -> list[str]:
+def release(repository: str | os.PathLike[str], *, account: str, reason: str = "") -> list[str]:
     """What `bizbuddy sync --release --as` does. Returns the agents that have a new version."""
     startup.prepare()
-    return startup.apart(_release)(os.fspath(repository), account)
+    return startup.apart(_release)(os.fspath(repository), account, reason)
 
 
-def _release(repository: str, account: str) -> list[str]:
+def _release(repository: str, account: str, reason: str) -> list[str]:
     from harness.access.principals import May
     from harness.embedded import acts
     from harness.releases import git, rollout, sync
@@ -70,10 +70,7 @@ def _release(repository: str, account: str) -> list[str]:
         synced = sync.sync(branch, by=account)
     if synced.problems:
         raise CompileError([str(problem) for problem in synced.problems])
-    for change in synced.pending:  # all or none, as far as who may release them goes
-        rollout.check_approver(approver, change)
-    for change in synced.pending:
-        rollout.release(approver, change.pk)
+    rollout.release_all(approver, synced.pending, reason)
     return [change.agent for change in synced.pending]
 
 

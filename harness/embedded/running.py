@@ -19,7 +19,7 @@ from harness.embedded.startup import apart
 from harness.engine import accept, channel, doorbell, new_runs, sweeper
 from harness.engine.outcomes import Outcome
 from harness.engine.requests import Request, read_request
-from harness.engine.worker import LIVE
+from harness.engine.worker import LIVE, family
 from harness.errors import Denied, Invalid, SetupError
 from harness.models import Run, connections
 from harness.models.runs import NEEDS_OPERATOR, Mode, Reason
@@ -110,12 +110,12 @@ def _start(
     journal = new_runs.prepare(caller, plans.compiled(_draft(built)), asked, mode)
     run = journal.identity
     run.needs_code |= pinned
-    runtime.own(here, run.id, run.trace_id, effects)
+    runtime.own(here, run, effects)
     connections.give_back()
     try:
         outcome = accept.start(journal, wait)
     except BaseException:
-        runtime.disown(run.trace_id)
+        runtime.disown(run)
         raise
     return _result(outcome, account, give_up)
 
@@ -173,15 +173,15 @@ def _attend(outcome: Outcome) -> None:
         is_ours = functions <= python.registered.keys()
     else:
         is_ours = bool(hooks.of(run.agent)) if run.needs_code else not others
-    if is_ours and not here.general and run.mode != Mode.TEST and run.trace_id not in here.own:
-        runtime.own(here, run.id, run.trace_id, runtime.effects(LIVE, hooks.of))
+    if is_ours and not here.general and run.mode != Mode.TEST and family(run) not in here.own:
+        runtime.own(here, run, runtime.effects(LIVE, hooks.of))
         doorbell.ring(run.id)
 
 
 def _result(outcome: Outcome, account: str | None, give_up: float) -> Result:
     run, pending = outcome.run, tuple[Approval, ...]()
     if outcome.ended and _winds_up(outcome, give_up):
-        runtime.disown(run.trace_id)
+        runtime.disown(run)
     elif outcome.now.status == "waiting":
         with connections.borrowed():
             pending = _pending(acts.person(run.id, account), run.trace_id)

@@ -12,6 +12,7 @@ from harness.calls.context import Effects
 from harness.embedded import hooked, hooks, startup
 from harness.engine import doorbell, worker
 from harness.engine.worker import LIVE, Worker
+from harness.journal.writes import Identity
 from harness.models import Run
 from harness.models.runs import UNFINISHED
 
@@ -88,16 +89,17 @@ def effects(base: Effects, hooks_of: hooked.HooksOf) -> Effects:
     return hooked.around(stand_ins.swap(base) if stand_ins else base, hooks_of)
 
 
-def own(here: Worker, run_id: str, trace_id: str, its_effects: Effects) -> None:
+def own(here: Worker, run: Run | Identity, its_effects: Effects) -> None:
     global _tidied
     if time.monotonic() - _tidied > TIDY_EVERY:  # for the runs that nobody waited to see end
         _tidied = time.monotonic()
         done = Run.objects.filter(pk__in=list(_roots.values()), owner="", wake_at=None, reason="")
-        for finished in done.exclude(status__in=UNFINISHED).values_list("trace_id", flat=True):
+        for finished in done.exclude(status__in=UNFINISHED):
             disown(finished)
-    here.own[trace_id], _roots[trace_id] = its_effects, run_id
+    family = worker.family(run)
+    here.own[family], _roots[family] = its_effects, run.id
 
 
-def disown(trace_id: str) -> None:
-    if _roots.pop(trace_id, None) and (here := worker.local()):
-        here.own.pop(trace_id, None)
+def disown(run: Run | Identity) -> None:
+    if _roots.pop(worker.family(run), None) and (here := worker.local()):
+        here.own.pop(worker.family(run), None)

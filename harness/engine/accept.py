@@ -49,9 +49,7 @@ def start(journal: Journal, wait: float) -> Outcome:
     if wait <= 0:
         return _enqueue(journal)
     with channel.Watch(run.id) as watch:
-        if here and here.can_take(run):
-            here.start_here(journal)
-        else:
+        if not (here and here.start_here(journal)):
             _enqueue(journal)
         outcome = watch.wait(wait)
     return outcome or _as_stored(run.id, Outcome(run, Projection("running"), {}))

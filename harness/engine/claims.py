@@ -20,7 +20,7 @@ class Skills(NamedTuple):
 
     general: bool = True  # any that needs no code of its own
     versions: Collection[int] = ()  # those whose functions it has
-    traces: Collection[str] = ()  # those that it started for itself, with their children
+    families: Collection[str] = ()  # those that it started for itself, with their children
 
 
 def claim(
@@ -30,6 +30,7 @@ def claim(
     *,
     suspects: bool = False,
     except_agents: Collection[str] = (),
+    only_agent: str = "",
     skills: Skills | None = None,
 ) -> list[Run]:
     """Take the named runs if they are ready, or else those that have been due the longest."""
@@ -37,16 +38,24 @@ def claim(
     conditions = ["owner = ''", f"crashes {'>=' if suspects else '<'} {SUSPECT_AFTER}"]
     parameters: list[Any] = []
     skills = skills or Skills()
-    takes = ["NOT needs_code AND mode <> 'test'"] if skills.general else ["FALSE"]
+    takes = ["NOT needs_code AND mode IN ('live', 'unreleased')"] if skills.general else ["FALSE"]
     if skills.versions:
-        takes.append(f"mode <> 'test' AND version_id IN ({_places(skills.versions)})")
-    if skills.traces:
-        takes.append(f"trace_id IN ({_places(skills.traces)})")
+        takes.append(
+            f"mode IN ('live', 'unreleased') AND version_id IN ({_places(skills.versions)})"
+        )
+    if skills.families:
+        takes.append(
+            f"mode NOT IN ('replay', 'imported') AND trace_id || ' ' || principal "
+            f"IN ({_places(skills.families)})"
+        )
     conditions.append(f"({' OR '.join(takes)})")
-    parameters += [*skills.versions, *skills.traces]
+    parameters += [*skills.versions, *skills.families]
     if except_agents:
         conditions.append(f"agent NOT IN ({_places(except_agents)})")
         parameters += except_agents
+    if only_agent:
+        conditions.append("agent = %s")
+        parameters.append(only_agent)
     if run_ids is None:
         conditions.append("wake_at <= %s ORDER BY wake_at")
         parameters.append(connection.ops.adapt_datetimefield_value(timezone.now()))
@@ -60,6 +69,12 @@ def claim(
         "WHERE id IN (SELECT id FROM free) RETURNING *"
     )
     return list(Run.objects.raw(statement, [*parameters, most, owner]))
+
+
+def put_back(owner: str, runs: Collection[Run]) -> None:
+    """For runs that were claimed and not begun. They keep their place in the line."""
+    claimed = Run.objects.filter(owner=owner, pk__in=[run.pk for run in runs])
+    claimed.update(owner="", wake_at=F("created_at"))
 
 
 def _places(among: Collection[object]) -> str:

@@ -18,9 +18,21 @@ def has_broker() -> bool:
     return bool(current_app.conf.broker_write_url or current_app.conf.broker_url)
 
 
-def through_celery(run_ids: list[str]) -> None:
+def _send(task: str, argument: object) -> None:
     if has_broker():
-        current_app.send_task(TASK, [run_ids], retry=False, ignore_result=True)
+        current_app.send_task(task, [argument], retry=False, ignore_result=True)
+
+
+def through_celery(run_ids: list[str]) -> None:
+    _send(TASK, run_ids)
+
+
+def send(task: str, argument: object) -> None:
+    """For other work that the database holds, and that is rung for again until it is taken."""
+    try:
+        _send(task, argument)
+    except Exception as error:
+        log.warning("The broker is not answering (%s).", type(error).__name__)
 
 
 publish: Callable[[list[str]], object] | None = through_celery

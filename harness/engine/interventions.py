@@ -8,6 +8,7 @@ from django.utils.translation import gettext as _
 
 from harness.access import visibility
 from harness.access.principals import May, Principal
+from harness.calls.context import budget_of
 from harness.dsl.plan import Plan
 from harness.engine import signals
 from harness.engine.children import Children
@@ -142,8 +143,7 @@ def raise_limit(
 def as_much_again(
     plan: Plan, accepted: dict[str, Json], address: str, limit: str
 ) -> dict[str, Json]:
-    own = plan.config.budget.model_dump(exclude_none=True) if plan.config.budget else {}
-    budget = accepted.get("budget", {}) | own if limit == "budget" else {}  # a parent's, or its own
+    budget = budget_of(plan, accepted) if limit == "budget" else {}
     turns = (
         getattr(plan.steps[unit_of(address).step].config, "max_turns", 0) if limit == "turns" else 0
     )

@@ -70,9 +70,10 @@ def prepare(
     if inherited := rest.pop("marks", None):
         payload["marks"] = [*payload.get("marks", ()), *inherited]
     subject = subject_digest(rest["subject"]) if "subject" in rest else ""
-    journal.record(
-        Entry(Kind.RUN_ACCEPTED, "", payload | rest, actor=caller.name, subject=subject, at=now)
-    )
+    first = Entry(Kind.RUN_ACCEPTED, "", payload | rest, actor=caller.name, subject=subject, at=now)
+    if request.parent_span:  # in the clear header, which is all that spans are built from
+        first.usage = {"parent_span": request.parent_span}
+    journal.record(first)
     identity.turn_value = _turn(journal, version)
     if plan.has_session and "session" in rest:
         identity.session_value = sessions.digest(identity, rest)

@@ -7,7 +7,7 @@ from harness.journal import events, masking, reader
 from harness.journal.events import Kind
 from harness.journal.writes import Identity, Projection
 from harness.models import Run
-from harness.models.runs import UNFINISHED
+from harness.models.runs import REHEARSED, UNFINISHED
 from harness.values import Json
 from harness.versions import plans
 
@@ -33,7 +33,7 @@ class Outcome:
         output = end.get("output")
         output = (
             end.get("kept", output)
-            if viewer == run.principal
+            if viewer == run.principal and run.mode not in REHEARSED
             else masking.afresh(run.trace_id, output)[0]
         )
         return {
@@ -45,6 +45,7 @@ class Outcome:
             "output": output,
             "error": end.get("error"),
             "degraded": self.now.degraded,
+            "mode": run.mode,
             "reason": self.now.reason or None,
             "parent": run.parent,
             "created_at": run.created_at,

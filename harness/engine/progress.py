@@ -15,6 +15,8 @@ from harness.journal.events import Kind
 from harness.journal.state import Error
 from harness.models.runs import Reason
 
+OUT_OF_TIME = "the run ran out of time"
+
 
 @dataclass(slots=True)
 class Outlook:
@@ -67,7 +69,7 @@ class Progress:
         if (deadline := context.deadline) is not None and deadline <= context.now:
             self._halt(
                 self._current_step(),
-                error_of(Failure(ErrorType.TIMEOUT, "the run ran out of time")),
+                error_of(Failure(ErrorType.TIMEOUT, OUT_OF_TIME)),
             )
             return None
         if outlook := self._run(context.plan.main):

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from harness.calls import tracing
 from harness.errors import Invalid
 from harness.values import Json
 
@@ -52,18 +53,19 @@ class Request:
     particulars: dict[str, Json] = field(default_factory=dict)  # the rest of an Invocation
     idempotency_key: str | None = None
     trace_id: str | None = None
+    parent_span: str | None = None
 
     @classmethod
-    def of(cls, body: Invocation, key: str | None, trace_id: str | None = None) -> "Request":
+    def of(cls, body: Invocation, key: str | None, traceparent: str = "") -> "Request":
         if key is not None and not 0 < len(key) <= 255:
             raise Invalid("An Idempotency-Key has from 1 to 255 characters.", "Idempotency-Key")
         rest = {name: value for name, value in vars(body).items() if value is not None}
-        return cls(rest.pop("input"), rest, key, trace_id)
+        return cls(rest.pop("input"), rest, key, *(tracing.read(traceparent) or ()))
 
 
-def read_request(fields: Json, key: str | None) -> Request:
+def read_request(fields: Json, key: str | None, traceparent: str = "") -> Request:
     try:
-        return Request.of(Invocation.model_validate(fields), key)
+        return Request.of(Invocation.model_validate(fields), key, traceparent)
     except ValidationError as error:
         first = error.errors()[0]
         name = ".".join(map(str, first["loc"]))

@@ -18,12 +18,14 @@ from harness.journal.addresses import unit_of
 from harness.journal.events import Kind
 from harness.journal.state import RunState
 from harness.models import Ending, Run
-from harness.models.runs import Reason, Status
+from harness.models.runs import REHEARSED, Reason, Status
 from harness.values import Json
 from harness.versions import plans
 
 
 def can_retry(run: Run) -> bool:
+    if run.mode in REHEARSED:
+        return False
     return (run.status == Status.FAILED and bool(run.key) and not run.block_id) or run.reason in (
         Reason.PARKED,
         Reason.RESTORED,

@@ -20,7 +20,7 @@ from harness import conf, models, threads
 from harness.cache import Fresh
 from harness.engine import claims, restores
 from harness.engine.driver import Driver
-from harness.guards import circuits
+from harness.guards import circuits, places
 from harness.models import connections
 
 SWEEP_EVERY = 1.0
@@ -81,6 +81,7 @@ class Sweeper:
             self._finished.get(5)
         with suppress(Error), connections.borrowed():
             circuits.flush()
+            places.renew(leaving=True)
             restores.beat()
             mine = claims.owned().filter(owner=self.worker.id)
             mine.exclude(pk__in=list(self.worker.executing)).update(
@@ -126,6 +127,7 @@ class Sweeper:
 
     def _share_call_counts(self) -> None:
         circuits.flush()
+        places.renew()
         self._stopped.wait(SWEEP_EVERY / 2)
 
     def _keep_watch(self) -> None:

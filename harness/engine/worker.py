@@ -18,9 +18,11 @@ from harness.engine.driver import Driver, Loaded
 from harness.engine.sweeper import Sweeper
 from harness.errors import LostRun
 from harness.gateway import live as live_models
+from harness.guards import places
 from harness.journal.journal import Journal
 from harness.journal.writes import Identity
 from harness.models import Run, Version, connections
+from harness.models.runs import Mode
 from harness.plugins.warming import Warmer
 from harness.tools import live as live_tools
 from harness.tools import python
@@ -46,6 +48,11 @@ def local() -> "Worker | None":
     return _running[-1] if _running else None
 
 
+def family(run: Run | Identity) -> str:
+    """Shared by a run and its sub-agents' runs. A trace id alone is for any caller to choose."""
+    return f"{run.trace_id} {run.principal}"
+
+
 def forget(worker: "Worker") -> None:
     if worker in _running:
         _running.remove(worker)
@@ -57,7 +64,7 @@ class Worker:
     def __init__(self, effects: Effects = LIVE, *, general: bool = True) -> None:
         self.id = secrets.token_hex(8)
         self.effects, self.general = effects, general
-        self.own: dict[str, Effects] = {}  # by trace id, so that children share their parent's
+        self.own: dict[str, Effects] = {}  # by family
         self.draining = False
         self.executing: dict[str, Driver] = {}
         self._capacity = conf.current().capacity
@@ -66,6 +73,7 @@ class Worker:
         self._counting, self._claiming = threading.Lock(), threading.Lock()
         self._suspect: Driver | None = None
         self._left_some = False  # for want of room
+        self._at_quota: set[str] = set()  # agents whose runs wait for places, and so go in order
         self._sweeper = Sweeper(self)
         self._warmer = Warmer(self.id)
         self.wake_by = self._sweeper.wake_by
@@ -87,21 +95,13 @@ class Worker:
         self._warmer.stop()
 
     def effects_for(self, run: Identity) -> Effects:
-        return self.own.get(run.trace_id, self.effects)
+        return self.own.get(family(run), self.effects) if self.own else self.effects
 
-    def can_take(self, run: Identity) -> bool:
-        if run.trace_id not in self.own:
-            needed = plans.compiled(run.version_id).plan.functions if run.needs_code else None
-            if not (needed <= python.registered.keys() if needed else self.general):
-                return False
-        agent = run.agent
-        full = len(self.executing) >= self._capacity or self._by_agent[agent] >= self._agents_limit
-        self._left_some |= full
-        return not (full or self.draining)
-
-    def start_here(self, journal: Journal) -> None:
-        """Local start: the run is accepted, claimed and begun in one commit. Returns after it."""
+    def start_here(self, journal: Journal) -> bool:
+        """Local start: the run is accepted, claimed and begun in one commit, if there is room."""
         run = journal.identity
+        if not (self._can_take(run) and self._find_place(run.agent)):
+            return False
         new = self._enlist(run.id, run.agent)
         try:
             new.begin(journal)
@@ -110,6 +110,23 @@ class Worker:
             self._dismiss(new)
             raise
         threads.spawn(self._drive, new, None)
+        return True
+
+    def _can_take(self, run: Identity) -> bool:
+        if not (self.own and family(run) in self.own):
+            needed = plans.compiled(run.version_id).plan.functions if run.needs_code else None
+            has_code = needed <= python.registered.keys() if needed else self.general
+            if not has_code or run.mode == Mode.TEST:
+                return False
+        agent = run.agent
+        full = len(self.executing) >= self._capacity or self._by_agent[agent] >= self._agents_limit
+        self._left_some |= full
+        return not (full or self.draining or agent in self._at_quota)
+
+    def _find_place(self, agent: str) -> bool:
+        if not (found := places.for_runs(agent).take()):
+            self._at_quota.add(agent)
+        return found
 
     def hear(self, run_ids: Sequence[str]) -> None:
         with suppress(*connections.OUTAGE):  # they stay due
@@ -130,14 +147,34 @@ class Worker:
             most = min(
                 CLAIM_AT_ONCE, self._capacity - len(self.executing), self._agents_limit - fullest
             )
-            runs = (
-                []
-                if self.draining or most <= 0
-                else claims.claim(self.id, most, run_ids, except_agents=full, skills=self._skills())
-            )
+            if self.draining or most <= 0:
+                self._left_some = True
+                return 0
+            others = {*full, *self._at_quota}
+            runs = claims.claim(self.id, most, run_ids, except_agents=others, skills=self._skills())
             self._left_some |= bool(full) or len(runs) >= most
-            self._drive_all(runs)
-            return len(runs)
+            taken = self._drive_all(runs)
+            for agent in others.difference(full):
+                taken += self._take_within_quota(agent, most - taken)
+            return taken
+
+    def _take_within_quota(self, agent: str, most: int) -> int:
+        """A run is claimed only once it has a place, so that a long line isn't churned."""
+        allowed, taken = places.for_runs(agent), 0
+        while taken < most and allowed.take():
+            loaded: list[Loaded] = []
+            try:
+                runs = claims.claim(self.id, 1, only_agent=agent, skills=self._skills())
+                loaded = driver.load(runs)
+            finally:
+                if not loaded:
+                    allowed.give_back()
+            if not loaded:
+                self._at_quota.discard(agent)
+                break
+            self._begin(loaded[0])
+            taken += 1
+        return taken
 
     def take_suspect(self) -> None:
         with self._claiming, connections.borrowed():
@@ -153,12 +190,24 @@ class Worker:
             self._suspect = None
             self.wake_by(threads.now_ms())
 
-    def _drive_all(self, runs: list[Run]) -> None:
-        for loaded in driver.load(runs) if runs else []:
-            new = self._enlist(loaded.run.id, loaded.run.agent)
-            if loaded.run.crashes >= claims.SUSPECT_AFTER:
-                self._suspect = new
-            threads.spawn(self._drive, new, loaded)
+    def _drive_all(self, runs: list[Run]) -> int:
+        if not runs:
+            return 0
+        without_place = []
+        for loaded in driver.load(runs):
+            if self._find_place(loaded.run.agent):
+                self._begin(loaded)
+            else:
+                without_place.append(loaded.run)
+        if without_place:
+            claims.put_back(self.id, without_place)
+        return len(runs) - len(without_place)
+
+    def _begin(self, loaded: Loaded) -> None:
+        new = self._enlist(loaded.run.id, loaded.run.agent)
+        if loaded.run.crashes >= claims.SUSPECT_AFTER:
+            self._suspect = new
+        threads.spawn(self._drive, new, loaded)
 
     def _drive(self, its_driver: Driver, loaded: Loaded | None) -> None:
         run = loaded.run if loaded else its_driver.journal.identity
@@ -192,7 +241,8 @@ class Worker:
                 registry.pop(its_driver.run_id, None)
         with self._counting:
             self._by_agent[its_driver.agent] -= 1
+        places.for_runs(its_driver.agent).give_back()
         self.acquit(its_driver)
-        if self._left_some:
+        if self._left_some or its_driver.agent in self._at_quota:
             self._left_some = False
             self.wake_by(threads.now_ms())

@@ -79,7 +79,8 @@ def ask(context: Context, address: str, step: plan.Step, turn: Turn) -> Json:
         if is_new and not is_trusted(turn.models):
             for message in said.get("messages", ()):
                 message["text"] = context.state.known.last_look(message["text"])
-        model = _choose(turn.models, call.failures if call else 0)
+        guarded = context.effects.guarded
+        model = _choose(turn.models, call.failures if call else 0, guarded)
         terms.target, terms.circuit, terms.timeout = (
             model.name,
             _circuit(model),
@@ -87,7 +88,8 @@ def ask(context: Context, address: str, step: plan.Step, turn: Turn) -> Json:
         )
         first: dict[str, Json] = {"input": said} if is_new else {}
         prompt = turn.prompt(said)
-        limit, quote = budgets.limit_of(context.identity.tenant), spending.quote(model, prompt)
+        limit = budgets.limit_of(context.identity.tenant) if guarded else None
+        quote = spending.quote(model, prompt)
         allowed = spending.within_run_budget(context, quote)
         first["estimate"] = quote.input_tokens
         first["estimated_cost"] = quote.input_tokens * quote.input_price
@@ -124,10 +126,11 @@ def _circuit(model: plan.Model) -> circuits.Key:
     return circuits.Key(f"model:{model.name}", model.endpoint)
 
 
-def _choose(models: Sequence[plan.Model], failures: int) -> plan.Model:
+def _choose(models: Sequence[plan.Model], failures: int, guarded: bool) -> plan.Model:
     """After each outage the next model is tried at once, and past the last, the first again."""
     in_turn = [*models[failures % len(models) :], *models[: failures % len(models)]]
-    return next((model for model in in_turn if not circuits.blocks(_circuit(model))), in_turn[0])
+    open_to_us = (model for model in in_turn if not (guarded and circuits.blocks(_circuit(model))))
+    return next(open_to_us, in_turn[0])
 
 
 def _perform(

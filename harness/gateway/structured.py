@@ -8,6 +8,7 @@ from harness.dsl.schemas import Schema
 from harness.gateway.messages import Message
 from harness.values import Json
 
+INSTRUCTION = "Answer with one JSON object and nothing else. It must fit this JSON Schema:\n"
 _FENCE = re.compile(r"```[A-Za-z]*+(.*?)```", re.DOTALL)  # *+ keeps it linear
 
 
@@ -16,10 +17,7 @@ class Misfit(Exception):
 
 
 def instruction(schema: Schema) -> str:
-    return (
-        "Answer with one JSON object and nothing else. It must fit this JSON Schema:\n"
-        + values.as_text(schema.json)
-    )
+    return INSTRUCTION + values.as_text(schema.json)
 
 
 def correction(misfit: Misfit) -> str:

@@ -80,11 +80,14 @@ class Journal:
             known.learn_from_rules(entry.payload.get("input") or entry.payload.get("output"))
         if known.caught:
             self._raise_alert()
+        if known.unrecorded:
+            entry.payload = {**entry.payload, "known": list(known.unrecorded)}
+        self.append(entry)
+
+    def append(self, entry: Entry) -> None:
         if " " in entry.subject:  # several, which the index on the event can't find
             for subject in entry.subject.split():
                 self.insert(Mention(subject=subject, run_id=self.identity.id))
-        if known.unrecorded:
-            entry.payload = {**entry.payload, "known": list(known.unrecorded)}
         self.seq += 1
         entry.seq, entry.at = self.seq, entry.at or now_ms()
         stored = events.seal(entry, self.identity.id, self.cipher, self._head)

@@ -1,4 +1,5 @@
 import django.db.models.deletion
+import django.db.models.functions.datetime
 from django.conf import settings
 from django.db import migrations, models
 
@@ -33,6 +34,22 @@ class Migration(migrations.Migration):
                 ("password_set_by", models.CharField(blank=True, max_length=150)),
                 ("identity", models.CharField(blank=True, max_length=64, null=True, unique=True)),
                 ("claims_at", models.BigIntegerField(default=0)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Admission",
+            fields=[
+                ("digest", models.CharField(max_length=64, primary_key=True, serialize=False)),
+                ("tools", models.JSONField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Allowance",
+            fields=[
+                ("name", models.CharField(max_length=64, primary_key=True, serialize=False)),
+                ("by", models.CharField(max_length=150)),
+                ("reason", models.TextField()),
+                ("at", models.DateTimeField(auto_now_add=True)),
             ],
         ),
         migrations.CreateModel(
@@ -71,6 +88,63 @@ class Migration(migrations.Migration):
                 ("tool", models.CharField(max_length=64, primary_key=True, serialize=False)),
                 ("expires_at", models.DateTimeField()),
                 ("renews", models.BooleanField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Change",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("agent", models.CharField(blank=True, max_length=64)),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("pending", "Pending"),
+                            ("released", "Released"),
+                            ("superseded", "Superseded"),
+                            ("rolled_back", "Rolled Back"),
+                            ("retired", "Retired"),
+                            ("broken", "Broken"),
+                        ],
+                        max_length=12,
+                    ),
+                ),
+                ("commit", models.CharField(max_length=64)),
+                ("commit_url", models.TextField(blank=True)),
+                ("subject", models.TextField()),
+                ("author", models.TextField()),
+                ("author_email", models.TextField()),
+                ("commits", models.JSONField(default=list)),
+                ("errors", models.JSONField(default=list)),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
+                ("approver", models.CharField(blank=True, max_length=150)),
+                ("independent", models.BooleanField(default=False)),
+                ("released_at", models.DateTimeField(null=True)),
+                (
+                    "base",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="harness.change",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="ChannelState",
+            fields=[
+                ("name", models.CharField(max_length=64, primary_key=True, serialize=False)),
+                ("free_at", models.DateTimeField(null=True)),
+                ("delivered_at", models.DateTimeField(null=True)),
+                ("failed_at", models.DateTimeField(null=True)),
+                ("failures", models.IntegerField(default=0)),
+                ("error", models.TextField(blank=True)),
             ],
         ),
         migrations.CreateModel(
@@ -186,6 +260,39 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="QuotaRequest",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("agent", models.CharField(db_index=True, max_length=64)),
+                ("wanted", models.JSONField()),
+                ("before", models.JSONField()),
+                ("by", models.CharField(max_length=150)),
+                ("reason", models.TextField()),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("pending", "Pending"),
+                            ("approved", "Approved"),
+                            ("rejected", "Rejected"),
+                        ],
+                        db_index=True,
+                        default="pending",
+                        max_length=12,
+                    ),
+                ),
+                ("decided_by", models.CharField(blank=True, max_length=150)),
+                ("decided_at", models.DateTimeField(null=True)),
+                ("comment", models.TextField(blank=True)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Rule",
             fields=[
                 (
@@ -206,6 +313,23 @@ class Migration(migrations.Migration):
                 ("at", models.DateTimeField(db_index=True)),
                 ("statement", models.TextField()),
                 ("signature", models.BinaryField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Silence",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("event", models.CharField(blank=True, max_length=24)),
+                ("about", models.CharField(blank=True, max_length=200)),
+                ("tenant", models.CharField(blank=True, max_length=100)),
+                ("until", models.DateTimeField(db_index=True)),
+                ("by", models.CharField(max_length=150)),
+                ("reason", models.TextField()),
             ],
         ),
         migrations.CreateModel(
@@ -283,6 +407,82 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Alert",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("event", models.CharField(max_length=24)),
+                ("kind", models.CharField(max_length=8)),
+                ("about", models.CharField(max_length=200)),
+                ("tenant", models.CharField(blank=True, max_length=100)),
+                ("facts", models.JSONField()),
+                ("opened_at", models.DateTimeField()),
+                ("returned", models.BooleanField(default=False)),
+                ("gone_at", models.DateTimeField(null=True)),
+                ("ended_at", models.DateTimeField(db_index=True, null=True)),
+                ("acknowledged_by", models.CharField(blank=True, max_length=150)),
+                ("acknowledged_at", models.DateTimeField(null=True)),
+                ("told", models.JSONField(default=dict)),
+                ("watched", models.BooleanField(default=True)),
+            ],
+            options={
+                "indexes": [
+                    models.Index(
+                        models.F("id"), condition=models.Q(("watched", True)), name="alert_watched"
+                    ),
+                    models.Index(models.F("tenant"), models.F("id"), name="alert_by_tenant"),
+                ],
+                "constraints": [
+                    models.UniqueConstraint(
+                        condition=models.Q(("ended_at", None)),
+                        fields=("tenant", "event", "kind", "about"),
+                        name="alert_open_once",
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="AlertSettings",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("pending", "Pending"),
+                            ("released", "Released"),
+                            ("superseded", "Superseded"),
+                        ],
+                        max_length=12,
+                    ),
+                ),
+                ("text", models.TextField()),
+                ("commit", models.CharField(max_length=64)),
+                ("commits", models.JSONField()),
+                ("approver", models.CharField(blank=True, max_length=150)),
+                ("independent", models.BooleanField(default=False)),
+                ("released_at", models.DateTimeField(null=True)),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(
+                        models.F("status"),
+                        condition=models.Q(("status", "superseded"), _negated=True),
+                        name="alert_settings_once",
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
             name="Block",
             fields=[
                 (
@@ -302,6 +502,34 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+        ),
+        migrations.CreateModel(
+            name="Bulletin",
+            fields=[
+                (
+                    "id",
+                    harness.models.ids.IdField(
+                        default=harness.models.ids.new_id, primary_key=True, serialize=False
+                    ),
+                ),
+                ("destination", models.CharField(blank=True, max_length=64)),
+                ("due_at", models.DateTimeField(null=True)),
+                ("attempts", models.IntegerField(default=0)),
+                ("reached", models.JSONField(default=list)),
+                ("error", models.TextField(blank=True)),
+                ("test", models.BooleanField(default=False)),
+                ("content", models.JSONField()),
+            ],
+            options={
+                "indexes": [
+                    models.Index(
+                        models.F("destination"),
+                        models.F("due_at"),
+                        condition=models.Q(("due_at__isnull", False)),
+                        name="bulletin_due",
+                    )
+                ],
+            },
         ),
         migrations.CreateModel(
             name="CallCount",
@@ -348,52 +576,6 @@ class Migration(migrations.Migration):
                     )
                 ],
             },
-        ),
-        migrations.CreateModel(
-            name="Change",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("agent", models.CharField(blank=True, max_length=64)),
-                (
-                    "status",
-                    models.CharField(
-                        choices=[
-                            ("pending", "Pending"),
-                            ("released", "Released"),
-                            ("superseded", "Superseded"),
-                            ("rolled_back", "Rolled Back"),
-                            ("retired", "Retired"),
-                            ("broken", "Broken"),
-                        ],
-                        max_length=12,
-                    ),
-                ),
-                ("commit", models.CharField(max_length=64)),
-                ("commit_url", models.TextField(blank=True)),
-                ("subject", models.TextField()),
-                ("author", models.TextField()),
-                ("author_email", models.TextField()),
-                ("commits", models.JSONField(default=list)),
-                ("errors", models.JSONField(default=list)),
-                ("created_at", models.DateTimeField(auto_now_add=True)),
-                ("approver", models.CharField(blank=True, max_length=150)),
-                ("independent", models.BooleanField(default=False)),
-                ("released_at", models.DateTimeField(null=True)),
-                (
-                    "base",
-                    models.ForeignKey(
-                        null=True,
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="+",
-                        to="harness.change",
-                    ),
-                ),
-            ],
         ),
         migrations.CreateModel(
             name="Agent",
@@ -502,6 +684,42 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Draft",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("owner", models.CharField(max_length=150)),
+                ("agent", models.CharField(db_index=True, max_length=64)),
+                ("path", models.TextField()),
+                ("text", models.TextField()),
+                ("revision", models.IntegerField(default=1)),
+                ("base", models.CharField(max_length=64)),
+                ("base_text", models.TextField(blank=True)),
+                ("conflict", models.CharField(blank=True, max_length=64)),
+                ("conflict_text", models.TextField(blank=True)),
+                ("held_until", models.DateTimeField(null=True)),
+                ("commit", models.CharField(blank=True, max_length=64)),
+                ("branch", models.TextField(blank=True)),
+                ("updated_at", models.DateTimeField()),
+            ],
+            options={
+                "indexes": [
+                    models.Index(fields=["owner", "id"], name="harness_dra_owner_199165_idx")
+                ],
+                "constraints": [
+                    models.UniqueConstraint(
+                        condition=models.Q(("commit", "")),
+                        fields=("owner", "agent"),
+                        name="one_open_draft",
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
             name="Run",
             fields=[
                 ("id", harness.models.ids.IdField(primary_key=True, serialize=False)),
@@ -510,7 +728,13 @@ class Migration(migrations.Migration):
                 (
                     "mode",
                     models.CharField(
-                        choices=[("live", "Live"), ("unreleased", "Unreleased"), ("test", "Test")],
+                        choices=[
+                            ("live", "Live"),
+                            ("unreleased", "Unreleased"),
+                            ("test", "Test"),
+                            ("replay", "Replay"),
+                            ("imported", "Imported"),
+                        ],
                         max_length=12,
                     ),
                 ),
@@ -523,6 +747,7 @@ class Migration(migrations.Migration):
                 ("session_value", models.BinaryField(null=True)),
                 ("watermark", models.CharField(db_default="", max_length=6)),
                 ("parent", harness.models.ids.IdField(null=True)),
+                ("replay_of", harness.models.ids.IdField(null=True)),
                 ("needs_code", models.BooleanField(db_default=False)),
                 ("created_at", models.DateTimeField()),
                 ("owner", models.CharField(blank=True, max_length=32)),
@@ -615,6 +840,38 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Loading",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("worker", models.CharField(max_length=32)),
+                ("digest", models.CharField(max_length=64)),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("starting", "Starting"),
+                            ("warm", "Warm"),
+                            ("failed", "Failed"),
+                            ("barred", "Barred"),
+                        ],
+                        max_length=10,
+                    ),
+                ),
+                ("confined", models.BooleanField()),
+                ("problem", models.TextField(blank=True)),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(fields=("worker", "digest"), name="loading_once")
+                ],
+            },
+        ),
+        migrations.CreateModel(
             name="Memory",
             fields=[
                 (
@@ -675,6 +932,66 @@ class Migration(migrations.Migration):
             options={
                 "indexes": [
                     models.Index(models.F("shelf"), models.F("name"), name="passage_of_document")
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Quota",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("agent", models.CharField(max_length=64)),
+                ("name", models.CharField(max_length=24)),
+                ("amount", models.BigIntegerField()),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(fields=("agent", "name"), name="quota_once")
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="QuotaUse",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("agent", models.CharField(max_length=64)),
+                ("name", models.CharField(max_length=24)),
+                ("minute", models.IntegerField()),
+                ("amount", models.BigIntegerField()),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("agent", "name", "minute"), name="quota_use_once"
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="RecentCalls",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("model", models.CharField(max_length=200)),
+                ("at", models.FloatField()),
+                ("calls", models.JSONField()),
+            ],
+            options={
+                "indexes": [
+                    models.Index(models.F("model"), models.F("at"), name="recent_by_model")
                 ],
             },
         ),
@@ -748,6 +1065,30 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Share",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("agent", models.CharField(max_length=64)),
+                ("name", models.CharField(max_length=24)),
+                ("holder", models.CharField(blank=True, max_length=32)),
+                ("held", models.BigIntegerField()),
+                (
+                    "seen_at",
+                    models.DateTimeField(db_default=django.db.models.functions.datetime.Now()),
+                ),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(fields=("agent", "name", "holder"), name="share_once")
+                ],
+            },
+        ),
+        migrations.CreateModel(
             name="Token",
             fields=[
                 (
@@ -771,6 +1112,61 @@ class Migration(migrations.Migration):
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="tokens",
                         to="harness.account",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Total",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("metric", models.CharField(max_length=80)),
+                ("labels", models.TextField()),
+                ("value", models.FloatField()),
+                ("milliseconds", models.FloatField(db_default=0)),
+                ("le_10", models.BigIntegerField(db_default=0)),
+                ("le_25", models.BigIntegerField(db_default=0)),
+                ("le_50", models.BigIntegerField(db_default=0)),
+                ("le_100", models.BigIntegerField(db_default=0)),
+                ("le_250", models.BigIntegerField(db_default=0)),
+                ("le_500", models.BigIntegerField(db_default=0)),
+                ("le_1000", models.BigIntegerField(db_default=0)),
+                ("le_2500", models.BigIntegerField(db_default=0)),
+                ("le_5000", models.BigIntegerField(db_default=0)),
+                ("le_10000", models.BigIntegerField(db_default=0)),
+                ("le_30000", models.BigIntegerField(db_default=0)),
+                ("le_120000", models.BigIntegerField(db_default=0)),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(fields=("metric", "labels"), name="total_once")
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Unexported",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("seq", models.IntegerField()),
+                ("at", models.DateTimeField()),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="harness.run",
                     ),
                 ),
             ],
@@ -884,6 +1280,74 @@ class Migration(migrations.Migration):
                         db_index=False,
                         on_delete=django.db.models.deletion.PROTECT,
                         to="harness.version",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Preview",
+            fields=[
+                (
+                    "change",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        serialize=False,
+                        to="harness.change",
+                    ),
+                ),
+                ("eval_file", models.TextField(blank=True)),
+                ("eval_text", models.TextField(blank=True)),
+                ("round", models.IntegerField(default=1)),
+                ("due_at", models.DateTimeField(db_index=True, null=True)),
+                ("running", models.BooleanField(default=False)),
+                ("verdicts", models.JSONField(null=True)),
+                ("wanted", models.IntegerField()),
+                ("total", models.IntegerField(default=0)),
+                ("done", models.IntegerField(default=0)),
+                ("counts", models.JSONField(default=dict)),
+                ("model_calls", models.IntegerField(default=0)),
+                ("error", models.TextField(blank=True)),
+                ("finished_at", models.DateTimeField(null=True)),
+                (
+                    "against",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="harness.change",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Finding",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("round", models.IntegerField()),
+                ("tenant", models.CharField(blank=True, max_length=100)),
+                ("kinds", models.TextField()),
+                ("sealed", models.BinaryField()),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        to="harness.run",
+                    ),
+                ),
+                (
+                    "preview",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="findings",
+                        to="harness.preview",
                     ),
                 ),
             ],
@@ -1035,6 +1499,11 @@ class Migration(migrations.Migration):
                         default=harness.models.ids.new_id, primary_key=True, serialize=False
                     ),
                 ),
+                ("destination", models.CharField(blank=True, max_length=64)),
+                ("due_at", models.DateTimeField(null=True)),
+                ("attempts", models.IntegerField(default=0)),
+                ("reached", models.JSONField(default=list)),
+                ("error", models.TextField(blank=True)),
                 (
                     "kind",
                     models.CharField(
@@ -1048,10 +1517,6 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("about", models.CharField(blank=True, max_length=64)),
-                ("due_at", models.DateTimeField(null=True)),
-                ("attempts", models.IntegerField(default=0)),
-                ("reached", models.JSONField(default=list)),
-                ("error", models.TextField(blank=True)),
                 (
                     "run",
                     models.ForeignKey(
@@ -1065,6 +1530,7 @@ class Migration(migrations.Migration):
             options={
                 "indexes": [
                     models.Index(
+                        models.F("destination"),
                         models.F("due_at"),
                         condition=models.Q(("due_at__isnull", False)),
                         name="letter_due",

@@ -44,6 +44,12 @@ class Mode(models.TextChoices):
     LIVE = "live"
     UNRELEASED = "unreleased"
     TEST = "test"  # with fakes, which only the process that started it has
+    REPLAY = "replay"
+    IMPORTED = "imported"
+
+
+REHEARSED = (Mode.REPLAY, Mode.IMPORTED)
+"""Such a run did nothing in the world, and is stored ended. It must never be taken up again."""
 
 
 class Run(models.Model):
@@ -66,6 +72,7 @@ class Run(models.Model):
     session_value = models.BinaryField(null=True)
     watermark = models.CharField(max_length=6, db_default="")  # in its placeholders
     parent = IdField(null=True)
+    replay_of = IdField(null=True)
     needs_code = models.BooleanField(
         db_default=False
     )  # its tools are functions, which not every process has

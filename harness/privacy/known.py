@@ -56,10 +56,11 @@ class Known:
 
     def copy(self) -> "Known":
         twin = Known(self._trace_id, self.policy)
-        twin.recall(
-            (text, placeholder.split("_")[1]) for text, placeholder in self._placeholders.items()
-        )
+        twin.recall(self.with_kinds())
         return twin
+
+    def with_kinds(self) -> list[tuple[str, str]]:
+        return [(text, stands.split("_")[1]) for text, stands in self._placeholders.items()]
 
     def add(self, text: str, kind: str) -> str:
         if placeholder := self._placeholders.get(text):
@@ -210,6 +211,15 @@ class Known:
         self.caught.add("a personal value")
         return masked
 
+    def _original(self, leaf: Json) -> Json:
+        if not isinstance(leaf, str) or "[REDACTED_" not in leaf:
+            return leaf
+        return PLACEHOLDER.sub(lambda found: self._originals.get(found[0], found[0]), leaf)
+
+    def unmasked(self, value: Json) -> Json:
+        """As `restore`, but it learns nothing."""
+        return values.map_leaves(value, self._original, keys=True)
+
     def restore(self, value: Json) -> Json:
         def restore_leaf(leaf: Json) -> Json:
             if not isinstance(leaf, str):
@@ -217,7 +227,7 @@ class Known:
             masked = self.mask_text(leaf)  # also learns what personal data the model wrote itself
             if "[REDACTED_" not in leaf:
                 return leaf
-            real = PLACEHOLDER.sub(lambda found: self._originals.get(found[0], found[0]), leaf)
+            real = self._original(leaf)
             self.pair(real, masked)  # a short value couldn't be found again
             return real
 

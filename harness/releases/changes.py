@@ -1,13 +1,13 @@
 """Reading changes and the change log."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from django.db.models import Q, QuerySet
+from django.db.models import Prefetch, Q, QuerySet, prefetch_related_objects
 
 from harness import values
 from harness.access.principals import May, Principal
-from harness.models import Action, Agent, Change, Chore
+from harness.models import Action, Agent, Change, Chore, Plugin
 from harness.releases.sync import TIP
 from harness.values import Json
 
@@ -32,6 +32,12 @@ def visible_to(viewer: Principal, **equal: str | None) -> QuerySet[Change]:
     viewer.require(May.READ)
     wanted = {name: value for name, value in equal.items() if value}
     return Change.objects.select_related("version", "base__version").filter(**wanted)
+
+
+def with_plugins(changes: Iterable[Change | None]) -> None:
+    """So that their diffs take one query between them."""
+    versions = [change.version for change in changes if change and change.version]
+    prefetch_related_objects(versions, Prefetch("plugins", Plugin.objects.defer("files")))
 
 
 def bases(changes: Sequence[Change]) -> dict[int, Change | None]:

@@ -8,15 +8,14 @@ from django.db import transaction
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from harness import conf
 from harness.access.principals import May, Principal
 from harness.dsl import config, loader
 from harness.dsl.repository import Repository
-from harness.errors import Conflict, Denied, NotFound
+from harness.errors import Conflict, NotFound
 from harness.journal import actions
 from harness.models import Chore
 from harness.models.alerts import AlertSettings, ChannelState
-from harness.releases import controls
+from harness.releases import authorship, controls
 from harness.releases.diffs import FileDiff
 from harness.releases.git import Commit
 
@@ -59,8 +58,10 @@ def propose(repository: Repository, history: Callable[[str | None], list[Commit]
     text, before = _text_of(repository, path), standing()
     if text == getattr(before.pending or before.released, "text", ""):
         return
-    commits = _touching(path, history(before.released.commit if before.released else None))
-    commits = commits or _touching(path, history(None)) or history(None)[:1]
+    commits = authorship.touching(
+        [path], history(before.released.commit if before.released else None)
+    )
+    commits = commits or authorship.touching([path], history(None)) or history(None)[:1]
     with transaction.atomic():
         now = _locked()
         if now.pending and now.pending.text == text:
@@ -84,40 +85,13 @@ def _text_of(repository: Repository, path: str) -> str:
     return loader.dump({key: source[key] for key in keys if source.get(key)})
 
 
-def _touching(path: str, history: list[Commit]) -> list[Commit]:
-    """Renames are followed, or moving the file would hide who wrote it."""
-    found, paths = [], {path}
-    for commit in history:
-        if touched := paths & commit.touched.keys():
-            found.append(commit)
-            paths |= {commit.touched[each] for each in touched}
-    return found
-
-
 def _locked() -> Standing:
     Chore.objects.update_or_create(name=_LOCK, defaults={"due_at": timezone.now()})
     return standing()
 
 
 def check_approver(approver: Principal, settings: AlertSettings) -> bool:
-    """Returns whether the approver is independent, which only solo mode lets them not be."""
-    approver.require_for_everyone(May.OPERATE)
-    authors = {email for commit in settings.commits for email in commit["emails"]}
-    if approver.email and approver.email.lower() not in authors:
-        return True
-    if conf.current().solo:
-        return False
-    if not approver.email:
-        raise Denied(
-            _("%s has no email, so nothing shows that they wrote none of this.") % approver.name
-        )
-    raise Denied(
-        _(
-            "%(name)s (%(email)s) edited the file that holds these alert settings, so someone "
-            "else must approve them. To try BizBuddy alone, set BIZBUDDY_SOLO=1."
-        )
-        % {"name": approver.name, "email": approver.email}
-    )
+    return authorship.check_approver(approver, settings.commits)
 
 
 def release(approver: Principal, settings_id: int, reason: str = "") -> AlertSettings:
@@ -149,9 +123,3 @@ def release(approver: Principal, settings_id: int, reason: str = "") -> AlertSet
             channels=list(channels),
         )
     return new
-
-
-def release_pending(approver: Principal) -> bool:
-    """Returns whether there were any."""
-    pending = standing().pending
-    return bool(pending and release(approver, pending.pk))

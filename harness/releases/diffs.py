@@ -1,15 +1,18 @@
-"""What a change edits: its agent's file, and those of its tools and models."""
+"""What a change edits: its agent's file, and those of its tools, plugins and models."""
 
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from hashlib import sha256
 from itertools import zip_longest
 from typing import NamedTuple
 
-from harness.models import Change
+from harness.models import Change, Version
+from harness.versions import plugins
 
 CONTEXT = 4
+MOST_BYTES = 200_000
 _WORDS = re.compile(r"\w+|\W")
 
 
@@ -68,18 +71,39 @@ def _shared(a: list[str], b: list[str]) -> int:
     )
 
 
+def _texts(version: Version) -> dict[str, str]:
+    """A plugin's files go without its version's folder, so two versions meet line by line."""
+    found: dict[str, str] = dict(version.files)
+    used = [plugins.stored(row.digest) for row in version.plugins.all()]
+    for plugin in used:
+        is_alone = sum(other.name == plugin.name for other in used) == 1
+        folder = f"plugins/{plugin.name}" if is_alone else plugin.folder
+        found |= {f"{folder}/{path}": _readable(data) for path, data in plugin.files.items()}
+    return found
+
+
+def _readable(data: bytes) -> str:
+    if len(data) > MOST_BYTES or b"\0" in data:
+        return f"({len(data):,} bytes that aren't shown, SHA-256 {sha256(data).hexdigest()})"
+    return data.decode(errors="backslashreplace")
+
+
 def between(base: Change | None, change: Change) -> Iterator[FileDiff]:
-    old = base.version.files if base and base.version else {}
-    new = change.version.files if change.version else old
+    old = _texts(base.version) if base and base.version else {}
+    new = _texts(change.version) if change.version else old
     for path in sorted(old.keys() | new.keys()):
         if old.get(path) != new.get(path):
             yield FileDiff(path, old.get(path, "").splitlines(), new.get(path, "").splitlines())
 
 
 def unified(base: Change | None, change: Change) -> str:
+    return as_text(between(base, change))
+
+
+def as_text(files: Iterable[FileDiff]) -> str:
     return "".join(
         f"{line}\n"
-        for file in between(base, change)
+        for file in files
         for line in difflib.unified_diff(
             file.old, file.new, f"a/{file.path}", f"b/{file.path}", lineterm=""
         )

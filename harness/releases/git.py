@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ _REMOTE = re.compile(
     r"(?:(?P<site>https?://[^/]+)/|(?:ssh://)?[\w.-]+@(?P<host>[\w.-]+)(?::\d+/|[:/]))"
     r"(?P<path>[\w.~/-]+?)(?:\.git)?/?"
 )
-_FORMAT = "%x1e%H%x1f%an%x1f%ae%x1f%s%x1f%(trailers:key=Co-authored-by,valueonly)%x1f"
+_FIELDS = ("%H", "%an", "%ae", "%s", "%(trailers:key=Co-authored-by,valueonly)")
 
 
 @dataclass(frozen=True)
@@ -105,23 +106,18 @@ class Branch:
 
     def commits_since(self, base: str | None) -> list[Commit]:
         """Newest first. If history was rewritten and `base` is gone, all of it counts."""
-        log = self._text(
-            "log",
-            "--ignore-missing",
-            "--topo-order",
-            "--relative",
-            "--name-status",
-            "-M",
-            "-c",
-            f"--format={_FORMAT}",
-            self.tip,
-            *([f"^{base}"] if base else []),
-            "--",
-        )
-        return [_commit(record) for record in log.split("\x1e")[1:] if record.count("\x1f") >= 5]
+        wanted = ("--ignore-missing", "--topo-order", "--relative", "--name-status", "-M", "-c")
+        return self._log(*wanted, self.tip, *([f"^{base}"] if base else []))
 
     def tip_commit(self) -> Commit:
-        return _commit(self._text("log", "-1", f"--format={_FORMAT}", self.tip, "--")[1:])
+        return self._log("-1", self.tip)[0]
+
+    def _log(self, *arguments: str) -> list[Commit]:
+        """Parted by what no message or path can hold, or an author could hide their commit."""
+        mark = secrets.token_hex(16)
+        shape = "%x00".join((mark, *_FIELDS, ""))
+        log = self._text("log", "-z", f"--format={shape}", *arguments, "--")
+        return [_commit(record.split("\0")[1:]) for record in log.split(mark)[1:]]
 
     def commit_url(self) -> str:
         """Where the Git host shows a commit, with {commit} in place of its hash."""
@@ -140,12 +136,16 @@ class Branch:
         return sorted(filter(is_config_file, (edited + new).split("\0")))
 
 
-def _commit(record: str) -> Commit:
-    commit, author, email, *subject, trailers, changes = record.split("\x1f")
-    rows = [line.split("\t") for line in changes.splitlines() if "\t" in line]
+def _commit(fields: list[str]) -> Commit:
+    commit, author, email, subject, trailers, *rest = fields
     co_authors = tuple(address.lower() for address in re.findall(r"<([^<>]+)>", trailers))
-    touched = {row[-1]: row[1] for row in rows}
-    return Commit(commit, author, email.lower(), " ".join(subject), co_authors, touched)
+    touched, words = {}, filter(None, rest)
+    for word in words:
+        if status := word.strip():
+            before = next(words)
+            # A merge's status has a letter for each parent, and only the path that it has now.
+            touched[next(words) if re.fullmatch(r"[RC]\d+", status) else before] = before
+    return Commit(commit, author, email.lower(), subject, co_authors, touched)
 
 
 def remote_tip(source: str, name: str | None) -> str:

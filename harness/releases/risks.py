@@ -29,7 +29,7 @@ def of(base: Change | None, change: Change) -> list[Risk]:
 
 
 def between(old: Plan | None, new: Plan) -> list[Risk]:
-    found = [*_tools(old, new), *_models(old, new)]
+    found = [*_tools(old, new), *_plugins(old, new), *_models(old, new)]
     if old:
         found += [*_steps(old, new), *_agent(old, new)]
     else:
@@ -57,6 +57,24 @@ def _tools(old: Plan | None, new: Plan) -> Iterator[Risk]:
             yield Risk(True, _("Now calls `%s`, which writes without approval.") % name)
     for name in sorted(before.keys() - new.tools.keys()):
         yield Risk(False, _("No longer calls `%s`.") % name)
+
+
+def _plugins(old: Plan | None, new: Plan) -> Iterator[Risk]:
+    had = old.plugins if old else {}
+    for plugin in (x for digest, x in new.plugins.items() if digest not in had):
+        before = next((x for x in had.values() if x.name == plugin.name), None)
+        names = {"name": plugin.name, "new": plugin.version, "old": before and before.version}
+        if before:
+            yield Risk(True, _("The plugin `%(name)s` moves from %(old)s to %(new)s.") % names)
+        else:
+            yield Risk(True, _("Now runs the plugin `%(name)s` %(new)s.") % names)
+        if hosts := set(plugin.config.hosts).difference(before.config.hosts if before else ()):
+            words = _("The plugin `%(name)s` may now connect to %(what)s.")
+            yield Risk(True, words % (names | {"what": _listed(hosts)}))
+        pins = set(plugin.config.dependencies) - set(before.config.dependencies if before else ())
+        if pins:
+            words = _("The plugin `%(name)s` brings in %(what)s.")
+            yield Risk(False, words % (names | {"what": _listed({x.split()[0] for x in pins})}))
 
 
 def _destination(tool: config.Tool) -> str:

@@ -1,15 +1,16 @@
 """Release a change, move its share of the traffic, and take it back."""
 
+from itertools import chain
+
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from harness import conf
 from harness.access.principals import May, Principal
-from harness.errors import Conflict, Denied, NotFound
+from harness.errors import Conflict, NotFound
 from harness.journal import actions
 from harness.models import Agent, Approval, Change
 from harness.plugins import warming
-from harness.releases import controls
+from harness.releases import authorship, channels, controls, impact
 from harness.values import Json
 from harness.versions import plans
 
@@ -26,34 +27,23 @@ def find_change(change_id: int) -> Change:
 
 
 def check_approver(approver: Principal, change: Change) -> bool:
-    """Returns whether the approver is independent, which only solo mode lets them not be."""
-    approver.require_for_everyone(May.OPERATE)
-    if approver.email and approver.email.lower() not in _authors(change):
-        return True
-    if conf.current().solo:
-        return False
-    if not approver.email:
-        raise Denied(
-            _("%s has no email, so nothing shows that they wrote none of this.") % approver.name
-        )
-    raise Denied(
-        _(
-            "%(name)s (%(email)s) wrote part of this change, so someone else must release it. "
-            "To try BizBuddy alone, set BIZBUDDY_SOLO=1."
-        )
-        % {"name": approver.name, "email": approver.email}
-    )
-
-
-def _authors(change: Change) -> set[str]:
     """A change built on one that isn't fully out, or was taken back, brings that one in too."""
     stable = controls.find(change.agent).stable
     beneath = Change.objects.filter(agent=change.agent, released_at__isnull=False, pk__lt=change.pk)
-    held = [
-        change.commits,
-        *beneath.filter(pk__gt=stable.pk if stable else 0).values_list("commits", flat=True),
-    ]
-    return {email for commits in held for commit in commits for email in commit["emails"]}
+    held = beneath.filter(pk__gt=stable.pk if stable else 0).values_list("commits", flat=True)
+    return authorship.check_approver(approver, chain(change.commits, *held))
+
+
+def release_all(approver: Principal, pending: list[Change], reason: str = "") -> None:
+    """These changes in full, and any alert settings that wait. If one may not be, none is."""
+    alerts = channels.standing().pending
+    for change in pending:
+        check_approver(approver, change)
+        impact.check_evals(change, reason)
+    if alerts:
+        channels.release(approver, alerts.pk, reason)
+    for change in pending:
+        release(approver, change.pk, reason=reason)
 
 
 def release(
@@ -70,6 +60,10 @@ def release(
     if change.version_id is None:
         raise Conflict(_("This commit doesn't compile, so it can't be released."))
     plan = plans.compiled(change.version_id).plan
+    overridden = []
+    if change.status == Change.Status.PENDING:
+        check_approver(approver, change)  # first, since the evals may ask a model
+        overridden = impact.check_evals(change, reason)
     warming.wait_until_warm(plan.plugins.values())
     with controls.editing(change.agent, revision) as agent:
         change.refresh_from_db(fields=["status", "base"])
@@ -97,6 +91,7 @@ def release(
             reason,
             percent=share,
             independent=change.independent,
+            **({"failed_evals": overridden} if overridden else {}),
         )
     return change
 

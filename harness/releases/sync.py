@@ -11,6 +11,7 @@ from django.utils import timezone
 from harness import cache as controls
 from harness import conf, threads
 from harness.dsl import loader
+from harness.dsl.compile_evals import Evals
 from harness.dsl.plan import Plan
 from harness.dsl.plan import Plugin as PluginPlan
 from harness.dsl.problems import Problem
@@ -19,8 +20,9 @@ from harness.errors import Invalid
 from harness.journal import actions
 from harness.models import Agent, Change, Chore, Plugin
 from harness.plugins import admission
-from harness.releases import catalog, channels
+from harness.releases import authorship, catalog, channels
 from harness.releases.git import Branch, Commit
+from harness.replay import previews
 from harness.versions import plans, plugins
 
 TIP = "note:last_commit_read"
@@ -54,9 +56,10 @@ def sync(branch: Branch, *, by: str) -> Synced:
     for name, plan in repository.agents.items():
         change = latest.get(name)
         if not (change and change.version and change.version.digest == plan.digest):
-            recorder.propose(plan)
+            recorder.propose(plan, repository.evals.get(name))
         elif change.status == Change.Status.PENDING:
             recorder.synced.pending.append(change)
+            previews.want(change, repository.evals.get(name))
     Agent.objects.filter(pk__in=repository.agents, in_git=False).update(in_git=True)
     for agent in Agent.objects.filter(in_git=True).exclude(pk__in=repository.agents):
         recorder.record_deleted(agent)
@@ -109,7 +112,7 @@ class _Recorder:
                 Change.objects.filter(agent=agent.pk, status="pending").update(status="superseded")
                 actions.record("file_deleted", self.by, agent=agent.pk, commit=self.branch.tip)
 
-    def propose(self, plan: Plan) -> None:
+    def propose(self, plan: Plan, cases: Evals | None) -> None:
         about = {"description": plan.config.description}
         agent, _ = Agent.objects.get_or_create(name=plan.name, defaults=about)
         base = agent.stable
@@ -128,6 +131,7 @@ class _Recorder:
             change = self._change(
                 commits, Change.Status.PENDING, agent=plan.name, version=version, base=base
             )
+            previews.want(change, cases)  # with the change, or it could be released without them
             actions.record(
                 "change_proposed",
                 self.by,
@@ -142,14 +146,16 @@ class _Recorder:
 
     def _commits_behind(self, plan: Plan, base: Change | None) -> list[Commit]:
         old = base.version.files if base and base.version else {}
-        commits = _touching(
+        commits = authorship.touching(
             {*plan.files, *old, *_files_of(plan.plugins.values())},
             self.history(base.commit if base else None),
         )
         commits = commits or [self.branch.tip_commit()]
         # A tool or model may have lain unused, and so unreviewed, since before the base.
         if paths := _newly_used(plan, base):
-            commits += [c for c in _touching(paths, self.history(None)) if c not in commits]
+            commits += [
+                c for c in authorship.touching(paths, self.history(None)) if c not in commits
+            ]
         return commits
 
     def _change(self, commits: list[Commit], status: Change.Status, **fields: object) -> Change:
@@ -182,13 +188,3 @@ def _newly_used(plan: Plan, base: Change | None) -> set[str]:
         if plan.models.keys() - known.keys():
             paths.add(settings)
     return paths
-
-
-def _touching(paths: set[str], history: list[Commit]) -> list[Commit]:
-    """Renames are followed, or moving a file would hide who wrote it."""
-    found = []
-    for commit in history:
-        if touched := paths & commit.touched.keys():
-            found.append(commit)
-            paths |= {commit.touched[path] for path in touched}
-    return found

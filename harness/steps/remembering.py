@@ -3,7 +3,7 @@
 from harness.calls.context import Context
 from harness.dsl import plan
 from harness.dsl.expressions import Scope
-from harness.gateway import door
+from harness.gateway import door, structured
 from harness.gateway.messages import Message
 from harness.memory import long_term, sessions
 from harness.steps import embed, llm_call
@@ -21,12 +21,23 @@ def opening(talk: Conversation, scope: Scope) -> list[Message]:
     context, loop = talk.context, talk.loop
     notes = _recalled(talk, scope)
     earlier = sessions.history(context, talk.step) if _in_a_session(talk) else []
+    if opened_with := context.effects.opened_with:
+        notes, earlier = _brought_before(talk, opened_with(talk.address))
     shown = [
         Message(role=m["role"], text=door.shown(context, loop.ask.models, m["text"]))
         for m in earlier
     ]
     *system, request = llm_call.opening(context, loop.ask, scope, *notes)
     return [*system, *shown, request]
+
+
+def _brought_before(talk: Conversation, opened: list[Message]) -> tuple[list[str], list[Message]]:
+    """A replay remembers what its run did, not what has been said since."""
+    system = "".join(m["text"] for m in opened[:1] if m["role"] == "system")
+    _, heading, notes = system.partition(_RECALLED)
+    notes = notes.partition(f"\n\n{structured.INSTRUCTION}")[0]
+    shown = door.shown(talk.context, talk.loop.ask.models, heading + notes)
+    return [shown] if heading else [], [m for m in opened[:-1] if m["role"] != "system"]
 
 
 def _in_a_session(talk: Conversation) -> bool:
@@ -48,6 +59,8 @@ def _recalled(talk: Conversation, scope: Scope) -> list[str]:
             : long_term.MOST_EMBEDDED
         ],
     )
+    if context.effects.opened_with:
+        return []
     found = long_term.recall(context, embedder, vector, loop.config.memory.recall)
     return (
         [_RECALLED + "\n".join(f"- {door.shown(context, loop.ask.models, x)}" for x in found)]

@@ -120,7 +120,7 @@ def _within(step: Span, events: list[Stored], run_id: str, retried_at: int) -> I
             about |= {"bizbuddy.cost": float(usage["cost"])} if "cost" in usage else {}
             yield Span(
                 f"{kind} {start.target}",
-                span_id(run_id, address, number),
+                span_id(run_id, address, number, retried_at),
                 step.id,
                 start.at,
                 max(start.at, event.at),

@@ -134,6 +134,10 @@ def _check_permission(context: Context, tool: plan.Tool) -> None:
 def check_permission(context: Context, needed: frozenset[str], name: str) -> None:
     """At each attempt, so that whatever was taken away during a pause is honoured."""
     run = context.identity
+    if run.mode == Mode.REPLAY and needed and (caller := principals.named(run.principal)):
+        narrowed = context.state.accepted.get("permissions")
+        if missing := missing_permissions(context.plan, needed, caller.roles, narrowed):
+            raise _lacks(run.principal, missing, name)
     # A failed run may still undo its writes and tell someone, with tools that need no permission.
     if run.mode != Mode.LIVE or (context.state.halt and not needed):
         return
@@ -149,13 +153,17 @@ def check_permission(context: Context, needed: frozenset[str], name: str) -> Non
             permission for permission in needed if grants.withdrawn(run, permission, caller.roles)
         )
         if missing:
-            raise Failure(
-                ErrorType.PERMISSION_DENIED,
-                f"{run.principal} lacks {', '.join(missing)}, which {name} needs",
-            )
+            raise _lacks(run.principal, missing, name)
+
+
+def _lacks(principal: str, missing: list[str], name: str) -> Failure:
+    message = f"{principal} lacks {', '.join(missing)}, which {name} needs"
+    return Failure(ErrorType.PERMISSION_DENIED, message)
 
 
 def _wait_for_circuit(context: Context, address: str, tool: plan.Tool) -> None:
+    if not context.effects.guarded:
+        return
     if circuit := routing.open_circuit(context.plan.name, confirm=True):
         if address not in context.state.held_writes:
             context.record(Kind.WRITE_HELD, address, tool.name, reason=circuit.reason)

@@ -82,3 +82,10 @@ def _lot(version: int, session: str | None) -> int:
     if session is None:
         return random.randrange(100)  # noqa: S311 - splits traffic; guards nothing
     return int.from_bytes(hashlib.sha256(f"{version} {session}".encode()).digest()[:8]) % 100
+
+
+def stable(name: str) -> plans.Compiled | None:
+    """What a new version would be compared with."""
+    agent = Agent.objects.select_related("live__base").filter(name=name).first()
+    change = agent and agent.stable
+    return plans.compiled(change.version_id) if change and change.version_id else None

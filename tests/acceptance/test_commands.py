@@ -8,6 +8,7 @@ import re
 import socket
 import stat
 import subprocess
+from xml.etree import ElementTree
 
 import pytest
 
@@ -15,6 +16,7 @@ from tests import environment
 from tests.support import shop
 from tests.support.installation import COMMAND
 from tests.support.waiting import free_port
+from tests.unit.test_docs_yaml import PAGES, files_of
 
 BROKEN = """
     agent: {name: broken}
@@ -192,3 +194,34 @@ def test_serve_explains_an_address_that_it_cannot_use(command):
         bind = f"127.0.0.1:{busy.getsockname()[1]}"
         assert f"Can't listen on {bind}" in command("serve", "--bind", bind, expect=1).stderr
     assert "HOST:PORT" in command("serve", "--bind", "localhost", expect=1).stderr
+
+
+def test_the_manuals_evals_pass_and_a_regression_fails_the_command(installation):
+    files = {path: data.decode() for path, data in files_of(PAGES["docs/evals.md"]).items()}
+    installation.set_up(files)
+    arguments = ("eval", "goodwill", "--config", installation.config, "--junit", "evals.xml")
+    assert installation.command(*arguments).stdout.endswith("2 passed.\n")
+
+    tool = installation.config / "tools/grant_credit.yaml"
+    tool.write_text(tool.read_text().replace("> 50", "> 90"))
+    printed = installation.command(*arguments, expect=1).stdout
+
+    assert "[1/2] regressed     A long delay needs a person" in printed
+    failures = ElementTree.parse(installation.folder / "evals.xml").findall(".//failure")
+    assert failures[0].get("message") == "it asked for 0 approvals, not 1"
+    shop.commit(installation.config, {})
+    release = ("sync", installation.config, "--release", "--as", "olivia")
+    assert "give a reason" in installation.command(*release, expect=1).stderr
+    installation.command(*release, "--reason", "Agreed with finance")
+
+
+def test_a_run_goes_to_another_installation_and_is_replayed_there(installation, tmp_path):
+    installation.set_up().serve()
+    run = installation.invoke("refund", {"order_id": "small"})
+    (tmp_path / "run.json").write_text(installation.command("runs", "export", run["run_id"]).stdout)
+    elsewhere = {"BIZBUDDY_HOME": str(tmp_path / "other"), "BIZBUDDY_DATABASE_URL": ""}
+
+    imported = installation.command("runs", "import", "run.json", **elsewhere).stdout.strip()
+
+    again = json.loads(installation.command("replay", imported, **elsewhere).stdout)
+    assert (again["output"], again["differences"]) == (run["output"], [])

@@ -63,6 +63,27 @@ def demo(tmp_path):
         print(made.log.read_text())
 
 
+def assert_the_preview_names_the_unreviewed_refunds(demo):
+    (change,) = demo.get("audrey", "/changes", status="pending", agent="refund")["items"]
+    address = f"/changes/{change['id']}/preview"
+    demo.post("olivia", address)
+    eventually(lambda: demo.get("audrey", address)["status"] == "completed")
+    found = demo.get("audrey", f"{address}/runs", kind="approval_dropped")["items"]
+    refunds = {run["run_id"] for run in demo.runs() if run["agent"] == "refund" and run["ended_at"]}
+    asked = [x for x in demo.get("audrey", "/approvals")["items"] if x["run_id"] in refunds]
+    spared = [x for x in asked if x["input"]["amount"] <= 500]
+    assert {x["run_id"] for x in found} == {x["run_id"] for x in spared}
+    (rejected,) = (x for x in spared if x["status"] == "rejected")
+    assert rejected["input"]["order_id"] not in demo.ledger("Refunds paid")
+    paid = re.findall(r"W\d+", demo.ledger("Refunds paid"))
+    assert len(paid) == len(set(paid))
+    assert [x["status"] for x in demo.get("audrey", address)["evals"]] == [
+        "passed",
+        "regressed",
+        "passed",
+    ]
+
+
 def test_a_newcomer_finds_a_true_story_and_approves_a_refund_across_a_restart(demo):
     demo.start()
     eventually(lambda: len(demo.memory()["done"]) == len(history.COMMITS) + len(story.OPENING) + 1)
@@ -96,6 +117,8 @@ def test_a_newcomer_finds_a_true_story_and_approves_a_refund_across_a_restart(de
     eventually(
         lambda: demo.get("olivia", "/agents/parcel-tracking")["health"]["score"] in range(70)
     )
+
+    assert_the_preview_names_the_unreviewed_refunds(demo)
 
     config = demo.home / "config"
     assert len(set(git(config, "log", "--format=%ae").split())) == 3

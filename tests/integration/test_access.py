@@ -13,7 +13,7 @@ from tests.support.shop import PASSWORD
 # carl owns the run and fiona's group decides it. tina is an admin, and in that group, of another tenant.
 VISITORS = (None, "carl", "cody", "april", "fiona", "olivia", "audrey", "adam", "tina")
 
-# One letter for each visitor: Y let in, - forbidden, ? not found, S asked to sign in.
+# One letter for each visitor: Y let in, - forbidden, ? not found, ! bad input, S asked to sign in.
 PUBLIC = "YYYYYYYYY"
 SIGNED_IN = "SYYYYYYYY"
 READERS = "S----YYYY"
@@ -32,6 +32,24 @@ DECIDE = "S-??Y---?"
 CANCEL = "SY??-Y-Y?"
 SET_LIMITS = "S------Y-"
 ERASE_NOTHING = "S----?-??"
+READ_FOR_EVERYONE = "S----YYY-"
+CONTROL_NOTHING = "S----?-?-"
+
+DRAFT_PAGES = ("", "settings/", "yaml/", "review/", "steps/{key}/", "steps/{key}/tools/")
+DRAFT_ACTS = (
+    "add-step",
+    "move-step",
+    "remove-step",
+    "settings/save",
+    "steps/{key}/save",
+    "steps/{key}/attach",
+    "yaml/save",
+    "commit",
+    "update",
+    "resolve",
+    "discard",
+)
+SILENCE = {"duration": "1h", "reason": "A test"}
 
 LIMITS = {"tenant": "*", "tokens_per_day": 10**9}
 WHY = {"reason": "A test"}
@@ -47,6 +65,9 @@ PAGES = {
     "GET /login/sso/": "SSSSSSSSS",  # no provider is set
     "GET /login/sso/done/": "SSSSSSSSS",
     "GET /health": PUBLIC,
+    "GET /health/live": PUBLIC,
+    "GET /health/ready": PUBLIC,
+    "GET /metrics": "SSSSSSSSS",  # it takes a token, and no session
     "GET /": SIGNED_IN,
     "GET /preferences/": SIGNED_IN,
     "POST /preferences/save/": (SIGNED_IN, {"language": "en"}),
@@ -65,7 +86,35 @@ PAGES = {
     "GET /changes/{change_id}/": READERS,
     "GET /tools/": READERS,
     "GET /tools/{name}/": READERS,
-    "GET /workers/": "S----YYY-",
+    "GET /workers/": READ_FOR_EVERYONE,
+    "GET /agents/{name}/prompts/": READERS,
+    "GET /agents/{name}/quotas/": READ_FOR_EVERYONE,
+    "GET /quotas/": READ_FOR_EVERYONE,
+    "GET /plugins/": READ_FOR_EVERYONE,
+    "GET /alerts/": READERS,
+    "GET /changes/{change_id}/runs/": READERS,
+    "GET /runs/{run_id}/compare/": "S----????",  # it is no replay
+    "GET /composer/": CONTROLLERS,
+    **{f"GET /composer/{{draft_id}}/{part}": CONTROL_NOTHING for part in DRAFT_PAGES},
+    **{
+        f"POST /composer/{{draft_id}}/{act}/": (CONTROL_NOTHING, {"revision": 1})
+        for act in DRAFT_ACTS
+    },
+    "POST /composer/start/": (CONTROLLERS, {"agent": "refund"}),
+    "POST /agents/{name}/quotas/ask/": (CONTROLLERS, {"connections": 7, **WHY}),
+    "POST /quotas/decide/": ("S------?-", {"id": 0, **APPROVE}),
+    "POST /plugins/allow/": ("S------?-", {"name": "hello", **WHY}),
+    "POST /plugins/revoke/": ("S------?-", {"name": "hello"}),
+    "POST /alerts/acknowledge/": (ERASE_NOTHING, {"id": 0}),
+    "POST /alerts/silence/": (OPERATORS, SILENCE),
+    "POST /alerts/lift/": (ERASE_NOTHING, {"id": 0}),
+    "POST /alerts/test/": (CONTROL_NOTHING, {"channel": "ops"}),
+    "POST /alerts/release/": (CONTROL_NOTHING, {"id": 0}),
+    "POST /changes/{change_id}/preview/": (CONTROLLERS, {"runs": 200}),
+    "POST /runs/{run_id}/replay/": "S-??-Y-Y?",
+    "POST /runs/{run_id}/case/": "S-??-YYY?",
+    "POST /runs/{run_id}/export/": "S-??-YYY?",
+    "POST /runs/import/": "S----!-!-",
     "GET /costs/": READERS,
     "GET /costs/export/": READERS,
     "GET /memories/": READERS,
@@ -135,8 +184,41 @@ CALLS = {
     "GET /changes/{change_id}": READERS,
     "GET /tools": READERS,
     "GET /tools/{name}": READERS,
-    "GET /workers": "S----YYY-",
+    "GET /workers": READ_FOR_EVERYONE,
     "GET /runs/{run_id}/stream": SEE_THE_RUN,
+    "GET /agents/{name}/prompts": READERS,
+    "GET /agents/{name}/quotas": READ_FOR_EVERYONE,
+    "GET /quota-requests": READ_FOR_EVERYONE,
+    "GET /plugins": READ_FOR_EVERYONE,
+    "GET /alerts": READERS,
+    "GET /silences": READERS,
+    "GET /channels": READ_FOR_EVERYONE,
+    "GET /alert-settings": READ_FOR_EVERYONE,
+    "GET /changes/{change_id}/preview": READERS,
+    "GET /changes/{change_id}/preview/runs": READERS,
+    "GET /runs/{run_id}/comparison": "S----????",
+    "GET /drafts": CONTROLLERS,
+    "GET /drafts/{draft_id}": CONTROL_NOTHING,
+    "POST /drafts": (CONTROLLERS, {"agent": "refund"}),
+    "PUT /drafts/{draft_id}": (CONTROL_NOTHING, {"revision": 1, "text": ""}),
+    **{
+        f"POST /drafts/{{draft_id}}/{act}": (CONTROL_NOTHING, {"revision": 1})
+        for act in ("commit", "update", "discard")
+    },
+    "POST /agents/{name}/quotas": (CONTROLLERS, {"quotas": {"connections": 7}, **WHY}),
+    "POST /quota-requests/{request_id}/decision": ("S------?-", APPROVE),
+    "PUT /plugins/{plugin}/allowance": ("S------?-", WHY),
+    "DELETE /plugins/{plugin}/allowance": "S------?-",
+    "POST /alerts/{alert_id}/acknowledge": ERASE_NOTHING,
+    "POST /silences": (OPERATORS, SILENCE),
+    "DELETE /silences/{silence_id}": ERASE_NOTHING,
+    "POST /channels/{channel}/test": CONTROL_NOTHING,
+    "POST /alert-settings/{settings_id}/release": CONTROL_NOTHING,
+    "POST /changes/{change_id}/preview": CONTROLLERS,
+    "POST /runs/{run_id}/replay": OPERATE_THE_RUN,
+    "POST /runs/{run_id}/case": SEE_THE_SNAPSHOT,
+    "POST /runs/{run_id}/export": SEE_THE_SNAPSHOT,
+    "POST /runs/import": "S----!-!-",
     "GET /costs": READERS,
     "GET /limits": READERS,
     "GET /memories": READERS,
@@ -186,7 +268,7 @@ CALLS = {
     "DELETE /tokens/{token_id}": ADMIN_OF_CODY,
 }
 # 409 comes after the permission is checked: the second operator finds the thing already done.
-LETTERS = {200: "Y", 202: "Y", 302: "Y", 409: "Y", 401: "S", 403: "-", 404: "?"}
+LETTERS = {200: "Y", 202: "Y", 302: "Y", 409: "Y", 401: "S", 403: "-", 404: "?", 422: "!"}
 
 
 def routes(patterns, prefix="/"):
@@ -225,7 +307,12 @@ def prepare(world):
         "token_id": world.post("adam", "/people/cody/tokens", {"name": "spare"}).data["id"],
         "memory_id": 1,
         "hold_id": 0,
-        "rule_id": 0,
+        "plugin": "hello",
+        "channel": "ops",
+        "key": "pay",
+        **dict.fromkeys(
+            ("rule_id", "draft_id", "request_id", "alert_id", "silence_id", "settings_id"), 0
+        ),
     }
     return lambda path: path.format(name="get_order" if "/tools/" in path else "refund", **names)
 

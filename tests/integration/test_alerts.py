@@ -52,7 +52,7 @@ def config(routes="[{to: [ops]}]", more="", **named):
 
 def set_up(world, *arguments, **named):
     world.release(config(*arguments, **named))
-    assert channels.release_pending(world.person("olivia"))
+    channels.release(world.person("olivia"), channels.standing().pending.pk)
 
 
 def robot(kind, more=""):
@@ -511,7 +511,7 @@ def test_what_is_approved_is_what_was_read_with_its_egress_rules(world):
 def test_solo_mode_lets_an_author_approve_on_the_record(world, settings):
     settings.BIZBUDDY = settings.BIZBUDDY | {"solo": True}
     world.propose(config(), author="olivia")
-    assert channels.release_pending(world.person("olivia"))
+    channels.release(world.person("olivia"), channels.standing().pending.pk)
     assert "Approved by its own author" in visit(world, "olivia", "/alerts/")
 
 

@@ -3,6 +3,7 @@ import re
 import jsonschema_rs
 
 from tests.integration.pages.scenes import ask_refund, control, look_up, lookup, start, try_out
+from tests.support.rehearsals import refund, replay
 from tests.support.stub import HANG_UP
 
 INVOKE = "/agents/refund/invoke"
@@ -19,7 +20,9 @@ def fill(world):
         world.invoke("a")
         look_up(world)
         snapshot = control(world, "lookup", "snapshots")
+    replayed = replay(world, refund(world))
     return {
+        "replay_id": replayed["run_id"],
         "name": "lookup",
         "account": "olivia",
         "run_id": run["run_id"],
@@ -36,13 +39,16 @@ def assert_problem(response, status, field=None):
     assert response.data.get("field") == field
 
 
-def test_every_read_answers_as_the_openapi_document_says(world):
+def test_every_read_answers_as_the_openapi_document_says(world, settings):
     names, document = fill(world), world.get(None, "/openapi.json")
+    settings.BIZBUDDY = settings.BIZBUDDY | {"config_url": str(world.folder)}
+    names["draft_id"] = world.post("adam", "/drafts", {"agent": "refund"}).data["id"]
     reads = {path: calls["get"] for path, calls in document["paths"].items() if "get" in calls}
     assert len(reads) >= 14
 
     for path, described in reads.items():
         tool = {"name": "get_order"} if "/tools/" in path else {}
+        tool |= {"run_id": names["replay_id"]} if path.endswith("/comparison") else {}
         address = path.removeprefix("/api/v1").format(**names | tool)
         answer = world.call("adam", "GET", address + "?wait=0" * path.endswith("/stream"))
         assert answer.status_code == 200, path
@@ -177,4 +183,4 @@ def test_a_caller_learns_how_to_call_an_agent_and_nothing_of_its_operation(world
     assert agent["input_schema"]["required"] == ["order_id"]
     assert (agent["health"], agent["gray"], agent["circuit"]) == (None, None, {"open": True})
     assert world.get(None, "/health") == world.get("cody", "/health") == {"status": "ok"}
-    assert world.get("olivia", "/health")["checks"]["workers"] == 1
+    assert world.get("olivia", "/health")["checks"]["workers"]["alive"] == 1

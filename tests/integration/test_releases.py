@@ -321,3 +321,18 @@ def test_only_a_signed_webhook_or_an_operator_hastens_the_poll(tracked, settings
         assert outcome(headers) == (403, False)
     settings.BIZBUDDY = settings.BIZBUDDY | {"webhook_secret": ""}
     assert outcome({}) == outcome(signed("")) == (403, False)
+
+
+@pytest.mark.parametrize(
+    ("message", "path"),
+    [("x\x1ey\x1fz", "tools/wire.yaml"), ("Edit", 'tools/a"b\tc.yaml')],
+    ids=["separators in the message", "a path that Git would quote"],
+)
+def test_no_message_or_file_name_hides_an_author(world, message, path):
+    wire = shop.CONFIG["tools/wire.yaml"]
+    world.agent("- {id: w, type: tool_call, tool: wire, input: {amount: 1}}")
+    edits = {"tools/wire.yaml": None} | {path: wire.replace("3s", "4s")}
+    shop.commit(world.folder, {"tools/wire.yaml": None} | {path: wire}, "erin")
+    shop.commit(world.folder, {path: edits[path]}, "olivia", message)
+    (change,) = world.propose({"README.md": "Unrelated"}).pending
+    assert world.post("olivia", f"/changes/{change.pk}/release").status_code == 403

@@ -1,3 +1,5 @@
+import json
+import logging
 from datetime import timedelta
 
 import pytest
@@ -8,11 +10,11 @@ from console.cli.tools import tool
 from harness.models import Run
 from harness.models.metrics import Unexported
 from harness.stats import rollups
-from harness.telemetry import spans
+from harness.telemetry import logs, spans
 from harness.tools import mcp_client
 from tests.support import mcp_server
 from tests.support.collector import Collector
-from tests.support.loops import CHAT, retry
+from tests.support.loops import CHAT, ORDER, by_turn, calls, loop, retry
 from tests.support.stub import Answer, chat
 from tests.support.trail import configure, refunded
 from tests.support.waiting import eventually, free_port
@@ -41,8 +43,8 @@ def traced(world, header, **more):
 
 
 def sent(world):
-    calls = [request for request in world.shop.received if request.path != "/v1/traces"]
-    return [request.headers["traceparent"].split("-") for request in calls]
+    made = [request for request in world.shop.received if request.path != "/v1/traces"]
+    return [request.headers["traceparent"].split("-") for request in made]
 
 
 def test_only_a_valid_traceparent_gives_the_run_its_trace(world):
@@ -87,6 +89,7 @@ def test_each_attempts_span_has_the_id_that_the_other_system_was_sent(world, col
     assert attempts[2].about["gen_ai.usage.input_tokens"] == 10
     root = by_id[by_id[attempts[0].parent].parent]
     assert (root.name, root.about["bizbuddy.run_id"]) == ("invoke_agent refund", run["run_id"])
+    assert root.parent == SPAN
     assert all(root.start <= span.start <= span.end <= root.end for span in found)
 
 
@@ -138,6 +141,41 @@ def test_an_operators_retry_adds_spans_and_repeats_none(world, collector):
     first, second = (span for span in collector.spans() if span.name == "invoke_agent refund")
     assert (first.failed, second.failed, second.parent) == (True, False, first.id)
     assert [span.name for span in collector.spans()].count("tool get_order") == 1
+    ids = [span.id for span in collector.spans()]
+    assert len(set(ids)) == len(ids) and {span for _, _, span, _ in sent(world)} < set(ids)
+
+
+def test_a_repeat_from_another_span_is_the_same_run_and_bills_no_call(world):
+    world.release()
+    key = {"Idempotency-Key": "once"}
+    first, again = (traced(world, f"00-{TRACE}-{x}-01", **key) for x in (SPAN, SPAN[::-1]))
+    assert first == again
+    assert world.get("audrey", "/costs", by="agent")["items"][0]["calls"] == 3
+
+
+def test_an_mcp_caller_gives_its_trace_in_the_message_or_in_a_header(world):
+    world.release()
+    parent = {"traceparent": f"00-{TRACE}-{SPAN}-01"}
+    for more, headers in (({"_meta": parent}, {}), ({}, parent)):
+        params = {"name": "refund", "arguments": {"order_id": "small"}, **more}
+        asked = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+        result = world.call("carl", "POST", "/mcp", asked, headers).data["result"]
+        assert result["structuredContent"]["trace_id"] == TRACE
+
+
+def test_each_calls_log_line_names_its_trace_run_step_and_turn(world, caplog):
+    caplog.set_level(logging.INFO, "harness")
+    caplog.handler.setFormatter(logs.JsonFormatter())
+    world.shop.on(CHAT, by_turn(calls(ORDER), chat("Done")))
+    world.agent(loop("get_order"))
+    run = world.invoke("a")
+    lines = [x for x in map(json.loads, caplog.text.splitlines()) if "step" in x]
+    assert [(x["message"].split(":")[0], x["step"], x["turn"]) for x in lines] == [
+        ("main", "help", 1),
+        ("get_order", "help", 1),
+        ("main", "help", 2),
+    ]
+    assert {(x["trace_id"], x["run_id"]) for x in lines} == {(run["trace_id"], run["run_id"])}
 
 
 def test_spans_wait_out_a_collectors_outage_but_not_for_ever(world, collector, caplog):

@@ -1,6 +1,7 @@
 """One tenant does a day's work, and another tenant's admin looks for it at every address."""
 
 import re
+from collections import defaultdict
 
 from django.urls import get_resolver
 
@@ -113,7 +114,7 @@ def test_a_tenants_admin_sees_nothing_of_another_tenant_by_page_call_export_or_i
         guessed = theirs.keys() & set(re.findall(r"{(\w+)}", route))
         shared = {"name": "get_order" if "/tools/" in route else "refund", "change_id": change.pk}
         for query in ("", *QUERIES.get(route, ())):
-            address = f"{route}?{query}".format(**theirs, **shared, seq=1, rule_id=1)
+            address = f"{route}?{query}".format_map(defaultdict(lambda: 1, theirs | shared))
             status, text = send("sue", "GET", address)
             if status == 405:
                 continue

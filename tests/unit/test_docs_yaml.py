@@ -25,7 +25,7 @@ def blocks(page, language):
 
 def files_of(page):
     """A complete example starts with its path, as a comment."""
-    named = [(re.match(r"# (\S+)", block), block) for block in blocks(page, "ya?ml")]
+    named = [(re.match(r"# (\S+)", block), block) for block in blocks(page, "(?:ya?ml|py)")]
     return {path[1]: block.encode() for path, block in named if path and is_config_file(path[1])}
 
 
@@ -61,6 +61,6 @@ def test_the_manual_names_every_key():
     keys = set()
     for model in config.FILES.values():
         schema = model.model_json_schema()
-        keys.update(*(part["properties"] for part in (schema, *schema["$defs"].values())))
+        keys.update(*(part["properties"] for part in (schema, *schema.get("$defs", {}).values())))
     code = " ".join(re.findall(r"`+([^`]+)`+", "".join(PAGES.values())))
     assert keys - set(re.findall(r"\w+", code)) == set()

@@ -1,0 +1,109 @@
+from typing import Any, Literal
+
+from django.http import HttpResponse
+from ninja import Query, Router
+from pydantic import BaseModel, Field
+
+from console.api.base import Body, Listing, Paging, Request, answer, listing, responses
+from console.api.replays import Difference
+from harness.access.principals import May
+from harness.audit import listing as lists
+from harness.releases import controls, diffs, impact, prompts, rollout
+from harness.replay import comparison, previews
+
+router = Router(tags=["Changes"])
+
+
+class PreviewOut(BaseModel):
+    status: Literal["queued", "running", "completed", "failed"]
+    error: str | None
+    done: int
+    total: int
+    runs: int
+    different: int
+    counts: dict[str, int] = Field(description="The runs with each kind of difference.")
+    cost_before: float
+    cost_after: float
+    evals: list[dict[str, Any]] | None = Field(description="Null until they have run.")
+    removed_cases: list[str]
+    edited_tools: list[str] = Field(description="Their results still come from the recordings.")
+
+
+class FindingOut(BaseModel):
+    run_id: str
+    differences: list[Difference]
+
+
+class PromptEdit(BaseModel):
+    step: str
+    prompt: str
+    change: int
+    version: str
+    text: str
+    diff: str
+
+
+class FindingFilter(Paging):
+    kind: str | None = Field(default=None, pattern=f"^({'|'.join(comparison.KINDS)})$")
+
+
+class Again(Body):
+    runs: int = Field(default=previews.RUNS, ge=1, le=previews.MOST_RUNS)
+
+
+AS_USUAL = Again()
+
+
+@router.get("/changes/{change_id}/preview", response=responses(PreviewOut))
+def get_preview(request: Request, change_id: int) -> HttpResponse:
+    """Its evals, and how its agent's latest runs would go on it."""
+    found = impact.find(request.auth, change_id)
+    preview, counts = found.preview, found.counts
+    own = ("status", "cost_before", "cost_after", "removed_cases", "edited_tools")
+    return answer(
+        {
+            **{name: getattr(found, name) for name in own},
+            "error": preview.error or None,
+            "done": preview.done,
+            "total": preview.total,
+            "runs": counts["runs"],
+            "different": counts["different"],
+            "counts": {kind: counts[kind] for kind in comparison.KINDS},
+            "evals": preview.verdicts,
+        }
+    )
+
+
+@router.post("/changes/{change_id}/preview", response=responses(PreviewOut))
+def preview_again(request: Request, change_id: int, body: Again = AS_USUAL) -> HttpResponse:
+    """Have a worker work it out again, on this many of the latest runs."""
+    request.auth.require_for_everyone(May.OPERATE)
+    impact.ask_again(request.auth, rollout.find_change(change_id), body.runs)
+    return get_preview(request, change_id)
+
+
+@router.get("/changes/{change_id}/preview/runs", response=responses(Listing[FindingOut]))
+def list_findings(request: Request, change_id: int, query: Query[FindingFilter]) -> HttpResponse:
+    """The runs that would go differently, newest first."""
+    found = impact.findings(request.auth, impact.find(request.auth, change_id).preview, query.kind)
+    page = lists.page(found, query.cursor, query.limit, oldest_first=True)
+    items = ({"run_id": x.run_id, "differences": impact.differences(x)} for x in page.rows)
+    return listing(items, page.next, query, FindingOut)
+
+
+@router.get("/agents/{name}/prompts", response=responses(Listing[PromptEdit]))
+def list_prompts(request: Request, name: str) -> HttpResponse:
+    """Each edit of its prompts, newest first."""
+    request.auth.require(May.READ)
+    items = [
+        {
+            "step": edit.step,
+            "prompt": edit.prompt,
+            "change": edit.change.pk,
+            "version": edit.change.version and edit.change.version.label,
+            "text": "\n".join(edit.diff.new),
+            "diff": diffs.as_text([edit.diff]),
+        }
+        for edit in prompts.history(request.auth, controls.find(name).name)
+    ]
+    return answer({"items": items, "next": None})

@@ -1,0 +1,144 @@
+"""Commands that run an agent and touch nothing: evals and replays."""
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+from xml.etree import ElementTree
+
+import click
+
+from console.boot import boot
+from console.cli.config import FOLDER
+from console.cli.shell import actor, agent_in, counted, printable, working_tree
+from harness import values
+from harness.errors import NotFound
+
+if TYPE_CHECKING:
+    from harness.access.principals import Principal
+    from harness.replay.evals import Verdict
+
+_FAILING = ("regressed", "failed", "not_run")
+
+
+@click.command("eval")
+@click.argument("agent")
+@click.option(
+    "--config", "folder", metavar="DIR", type=FOLDER, default=".", help="The working tree."
+)
+@click.option("--junit", type=click.File("wb"), metavar="FILE", help="Also write JUnit XML.")
+@click.option(
+    "--case", "words", metavar="TEXT", default="", help="Only cases with this in their name."
+)
+@click.option("--strict", is_flag=True, help="Also fail on a case that the released version fails.")
+def evaluate(agent: str, folder: Path, junit: BinaryIO | None, words: str, strict: bool) -> None:
+    """Run the agent's eval cases, and compare with its released version."""
+    repository = working_tree(folder)
+    plan = agent_in(repository, agent)
+    if agent not in repository.evals:
+        raise NotFound(f"There is no evals/{agent}.yaml. A run's page can make its first case.")
+    if not (cases := [x for x in repository.evals[agent].cases if words in x.name]):
+        raise NotFound(f"evals/{agent}.yaml has no case" + (f" with '{words}'." if words else "."))
+    boot()
+    from harness.replay import evals
+    from harness.replay.asking import Asker
+    from harness.versions import plans, routing
+
+    released = routing.stable(agent)
+    ask = Asker(plans.freeze(plan, draft=True), actor(), any_model=True).ask
+    against = f"against {released.label}" if released else "with no released version to compare"
+    click.echo(f"{counted(len(cases), 'case')} of {agent}, {against}")
+    verdicts = []
+    for verdict in evals.compare_each(plan, released.plan if released else None, cases, ask):
+        verdicts.append(verdict)
+        done = f"[{len(verdicts):>{len(str(len(cases)))}}/{len(cases)}]"
+        click.echo(f"{done} {verdict.status.replace('_', ' '):13} {printable(verdict.name)}")
+        for fault in verdict.faults:
+            click.echo(f"{' ' * (len(done) + 2)} {printable(fault)}")
+    counts = Counter(verdict.status for verdict in verdicts)
+    click.echo(", ".join(f"{n} {status.replace('_', ' ')}" for status, n in counts.items()) + ".")
+    if junit:
+        _as_junit(agent, verdicts).write(junit, "utf-8", xml_declaration=True)
+    raise SystemExit(any(x.status in _FAILING or (strict and x.faults) for x in verdicts))
+
+
+def _as_junit(
+    agent: str, verdicts: Sequence["Verdict"]
+) -> "ElementTree.ElementTree[ElementTree.Element]":
+    suites = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(
+        suites,
+        "testsuite",
+        name=agent,
+        tests=str(len(verdicts)),
+        failures=str(sum(bool(x.faults) and not x.unasked for x in verdicts)),
+        errors=str(sum(x.unasked for x in verdicts)),
+    )
+    for x in verdicts:
+        about = {"classname": agent, "name": printable(x.name), "time": f"{x.seconds:.3f}"}
+        case = ElementTree.SubElement(suite, "testcase", about)
+        if faults := list(map(printable, x.faults)):
+            tag = "error" if x.unasked else "failure"
+            ElementTree.SubElement(case, tag, type=x.status, message=faults[0]).text = "\n".join(
+                faults
+            )
+    return ElementTree.ElementTree(suites)
+
+
+def _at_the_terminal() -> "Principal":
+    """Whoever can open the database can do all this anyway. The trail names them."""
+    boot()
+    from harness.access.principals import Principal
+
+    return Principal(actor(), frozenset({"admin"}))
+
+
+@click.command()
+@click.argument("run", metavar="RUN_OR_TRACE_ID")
+@click.option("--version", metavar="LABEL", help="Such as v3. Default: the run's own.")
+def replay(run: str, version: str | None) -> None:
+    """Run it again on its recorded results, and print how that differs."""
+    me = _at_the_terminal()
+    from harness.replay import replays, side_by_side
+
+    pair = side_by_side.of(me, replays.replay(me, run, version).id)
+    click.echo(values.pretty(side_by_side.as_json(pair)))
+
+
+@click.group()
+def runs() -> None:
+    """Take a run out, with pseudonyms, or bring one in."""
+
+
+@runs.command()
+@click.argument("run", metavar="RUN_ID")
+def export(run: str) -> None:
+    """Print the run as a file that another installation can import."""
+    me = _at_the_terminal()
+    from harness.replay import transfer
+
+    sys.stdout.buffer.write(transfer.export(me, run))
+
+
+@runs.command("import")
+@click.argument("file", type=click.File("rb"))
+def take_in(file: BinaryIO) -> None:
+    """Store an exported run, and print its new id."""
+    me = _at_the_terminal()
+    from harness.replay import transfer
+
+    click.echo(transfer.take_in(me, file.read(transfer.MAX_BYTES + 1)).id)
+
+
+@runs.command()
+@click.argument("run", metavar="RUN_ID")
+def case(run: str) -> None:
+    """Print the run as an eval case."""
+    me = _at_the_terminal()
+    from harness.replay import cases
+
+    click.echo(cases.from_run(me, run)[1], nl=False)
+
+
+COMMANDS = (evaluate, replay, runs)

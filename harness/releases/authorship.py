@@ -1,0 +1,42 @@
+"""Who wrote something, and so may not approve it."""
+
+from collections.abc import Collection, Iterable
+
+from django.utils.translation import gettext as _
+
+from harness import conf
+from harness.access.principals import May, Principal
+from harness.errors import Denied
+from harness.releases.git import Commit
+from harness.values import Json
+
+
+def touching(paths: Collection[str], history: list[Commit]) -> list[Commit]:
+    """Renames are followed, or moving a file would hide who wrote it."""
+    found, names = [], set(paths)
+    for commit in history:
+        if touched := names & commit.touched.keys():
+            found.append(commit)
+            names |= {commit.touched[path] for path in touched}
+    return found
+
+
+def check_approver(approver: Principal, commits: Iterable[Json]) -> bool:
+    """Returns whether the approver is independent, which only solo mode lets them not be."""
+    approver.require_for_everyone(May.OPERATE)
+    authors = {email for commit in commits for email in commit["emails"]}
+    if approver.email and approver.email.lower() not in authors:
+        return True
+    if conf.current().solo:
+        return False
+    if not approver.email:
+        raise Denied(
+            _("%s has no email, so nothing shows that they wrote none of this.") % approver.name
+        )
+    raise Denied(
+        _(
+            "%(name)s (%(email)s) wrote part of this change, so someone else must release it. "
+            "To try BizBuddy alone, set BIZBUDDY_SOLO=1."
+        )
+        % {"name": approver.name, "email": approver.email}
+    )

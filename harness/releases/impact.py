@@ -1,0 +1,150 @@
+"""A change's preview as one person may see it, and what it means for the release."""
+
+from collections import Counter
+from dataclasses import dataclass
+from decimal import Decimal
+
+from django.db.models import QuerySet
+from django.utils.translation import gettext as _
+
+from harness import values
+from harness.access.principals import May, Principal
+from harness.errors import Conflict, Invalid, NotFound
+from harness.journal import masking, reader
+from harness.models import Change, Finding, Preview
+from harness.releases import changes
+from harness.replay import comparison, previews
+from harness.stats import ledger
+from harness.values import Json
+from harness.versions import plans
+
+PASSING = ("passed", "fixed")
+
+
+@dataclass
+class Impact:
+    preview: Preview
+    counts: Counter[str]
+    removed_cases: list[str]
+    edited_tools: list[str]  # their results still come from the recordings
+    is_stale: bool  # another version has been released since
+
+    @property
+    def status(self) -> str:
+        preview = self.preview
+        if preview.due_at:
+            return "running" if preview.running else "queued"
+        return "failed" if preview.error else "completed"
+
+    @property
+    def failed_cases(self) -> list[str]:
+        return failed(self.preview.verdicts or [], self.preview.change)
+
+    @property
+    def kinds(self) -> list[tuple[str, int]]:
+        return [(kind, self.counts[kind]) for kind in comparison.KINDS if self.counts[kind]]
+
+    @property
+    def cost_before(self) -> Decimal:
+        return ledger.money(self.counts["cost_before"])
+
+    @property
+    def cost_after(self) -> Decimal:
+        return ledger.money(self.counts["cost_after"])
+
+
+def of(viewer: Principal, change: Change, base: Change | None) -> Impact | None:
+    viewer.require(May.READ)
+    found = Preview.objects.in_bulk([change.pk, *([base.pk] if base else [])])
+    if (preview := found.get(change.pk)) is None:
+        return None
+    preview.change, counts = change, Counter[str]()
+    for tenant, its_counts in preview.counts.items():
+        counts.update(its_counts if viewer.tenant in ("", tenant) else {})
+    earlier = found.get(base.pk) if base else None
+    removed = []
+    if earlier and earlier.eval_text != preview.eval_text:
+        kept = previews.cases_of(preview)
+        removed = [case.name for case in previews.cases_of(earlier) if case not in kept]
+    is_stale = change.status == Change.Status.PENDING and preview.against_id != (base and base.pk)
+    stale = is_stale and preview.due_at is None and not preview.error
+    return Impact(preview, counts, removed, _edited_tools(base, change), stale)
+
+
+def find(viewer: Principal, change_id: int) -> Impact:
+    change = changes.visible_to(viewer).filter(pk=max(0, min(change_id, 2**63 - 1))).first()
+    if not (change and (found := of(viewer, change, changes.bases([change])[change.pk]))):
+        raise NotFound(_("There is no preview of such a change."))
+    return found
+
+
+def _edited_tools(base: Change | None, change: Change) -> list[str]:
+    if not (base and base.version_id and change.version_id):
+        return []
+    old, new = (plans.compiled(x).plan.tools for x in (base.version_id, change.version_id))
+    return [
+        name
+        for name, tool in new.items()
+        if name in old
+        and (old[name].endpoint, getattr(old[name].config, tool.kind))
+        != (tool.endpoint, getattr(tool.config, tool.kind))
+    ]
+
+
+def findings(viewer: Principal, preview: Preview, kind: str | None = None) -> QuerySet[Finding]:
+    viewer.require(May.READ)
+    if kind and kind not in comparison.KINDS:
+        raise Invalid(_("There is no such kind of difference."), "kind")
+    found = preview.findings.filter(
+        round=preview.round, kinds__contains=f"|{kind}|" if kind else ""
+    )
+    return (found.filter(tenant=viewer.tenant) if viewer.tenant else found).select_related("run")
+
+
+def differences(finding: Finding) -> list[Json]:
+    """Nothing, once its run is erased."""
+    run = finding.run
+    if not run.key:
+        return []
+    found: list[Json] = values.decode(reader.cipher_of(run).open(bytes(finding.sealed), "finding"))
+    places = [
+        (side, name)
+        for each in found
+        for side in (each["before"], each["after"])
+        for name in ("input", "output", "title")
+        if side and name in side
+    ]
+    masked = masking.afresh(run.trace_id, *(side[name] for side, name in places))
+    for (side, name), value in zip(places, masked, strict=True):
+        side[name] = value
+    return found
+
+
+def ask_again(operator: Principal, change: Change, runs: int) -> None:
+    operator.require_for_everyone(May.OPERATE)
+    if change.status != Change.Status.PENDING:
+        raise Conflict(_("Only a pending change is previewed."))
+    if not 0 < runs <= previews.MOST_RUNS:
+        raise Invalid(_("Choose from 1 to %d runs.") % previews.MOST_RUNS, "runs")
+    previews.start_again(Preview.objects.filter(change=change), wanted=runs, verdicts=None)
+    previews.ring()
+
+
+def failed(verdicts: list[Json], change: Change) -> list[str]:
+    """A case that couldn't ask its model counts too, unless no version could have asked one yet."""
+    is_first = not Change.objects.filter(agent=change.agent, released_at__isnull=False).exists()
+    excused = (*PASSING, "not_run") if is_first else PASSING
+    return [each["name"] for each in verdicts if each["status"] not in excused]
+
+
+def check_evals(change: Change, reason: str) -> list[str]:
+    """The cases that a release would override. Raises Invalid if it gives no reason to."""
+    overridden = failed(previews.verdicts_now(change), change)
+    if overridden and not reason.strip():
+        message = _(
+            "These evals of %(agent)s fail: %(names)s. To release it anyway, give a reason."
+        )
+        raise Invalid(
+            message % {"agent": change.agent, "names": "; ".join(overridden[:5])}, "reason"
+        )
+    return overridden

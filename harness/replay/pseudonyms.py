@@ -1,0 +1,84 @@
+"""A recording with made-up values in place of personal ones, so that it still fits its schemas."""
+
+import re
+from dataclasses import replace
+from decimal import Decimal
+
+import msgspec
+
+from harness import values
+from harness.audit import trail
+from harness.journal import masking
+from harness.journal.events import Entry, Kind
+from harness.privacy.known import PLACEHOLDER, Known
+from harness.replay.recordings import History, Recording
+from harness.values import Json
+
+_NUMBER, _DATE = re.compile(r"[+(]?\d[\d ().-]*"), re.compile(r"\d{4}-\d\d-\d\d(T.*)?")
+
+
+def recording_of(history: History) -> Recording:
+    return history.recording(_Pseudonyms().entries)
+
+
+class _Pseudonyms:
+    """One value has one pseudonym, in a run and its sub-agents. It tells only of its form."""
+
+    def __init__(self) -> None:
+        self._given: dict[str, str] = {}
+
+    def entries(self, history: History) -> list[Entry]:
+        policy = masking.current()
+        rules = tuple((query, lambda text: known.add(text, "VALUE")) for query, _ in policy.rules)
+        known: Known = Known(history.trace_id, replace(policy, rules=rules, shadow=False))
+        first = history.entries[0]
+        if subject := first.payload.get("subject"):
+            payload = {**first.payload, "marks": [*first.payload.get("marks", ())]}
+            payload["marks"].append((("subject",), "SUBJECT"))
+            first = msgspec.structs.replace(first, payload=payload)
+            known.recall([(subject, "SUBJECT")])
+        real = [first, *history.entries[1:]]
+        shown = trail.masked(history.trace_id, real, known)
+        for entry, original in zip(shown, real, strict=True):
+            entry.payload = {
+                name: self._swapped(known, value, original.payload[name])
+                for name, value in entry.payload.items()
+            }
+            if entry.kind == Kind.CALL_SUCCEEDED and "model" in entry.usage:
+                entry.payload["output"].pop("raw", None)  # it may hold the same words, encoded
+        shown[0].payload["known"] = [
+            (self._of(text, kind), kind) for text, kind in known.with_kinds()
+        ]
+        return shown
+
+    def _swapped(self, known: Known, masked: Json, real: Json) -> Json:
+        if isinstance(masked, dict):
+            were = real.values() if isinstance(real, dict) else [None] * len(masked)
+            return {
+                self._swapped(known, key, key): self._swapped(known, child, was)
+                for (key, child), was in zip(masked.items(), were, strict=False)
+            }
+        if isinstance(masked, list):
+            return [self._swapped(known, x, was) for x, was in zip(masked, real, strict=False)]
+        if not isinstance(masked, str):
+            return masked
+        text = PLACEHOLDER.sub(lambda x: self._of(known.unmasked(x[0]), x[0].split("_")[1]), masked)
+        if isinstance(real, bool):
+            return False
+        if isinstance(real, int | Decimal):
+            return int(self._of(values.as_text(real).lstrip("-"), "VALUE"))
+        return text
+
+    def _of(self, text: str, kind: str) -> str:
+        n = len(self._given) + 1
+        if text not in self._given:
+            if date := _DATE.fullmatch(text):
+                made_up = f"{1900 + n // 28 % 100}-01-{n % 28 + 1:02}" + "T00:00:00Z" * bool(
+                    date[1]
+                )
+            elif _NUMBER.fullmatch(text):
+                made_up = str(9_000_000 + n)
+            else:
+                made_up = f"person{n}@example.com" if "@" in text else f"{kind.lower()}-{n:03}"
+            self._given[text] = made_up
+        return self._given[text]

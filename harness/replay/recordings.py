@@ -1,0 +1,230 @@
+"""What a run asked of the world and what it was told, which is all that a replay needs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Literal
+
+import msgspec
+from django.utils.translation import gettext as _
+
+from harness.audit import trail
+from harness.engine.progress import OUT_OF_TIME
+from harness.errors import Conflict, ErrorType
+from harness.journal import events, reader
+from harness.journal.events import Entry, Kind
+from harness.journal.state import RunState
+from harness.models import Run
+from harness.models.runs import Mode
+from harness.values import Json
+from harness.versions import plans
+
+_TERMS = ("input", "subject", "permissions", "budget", "timeout_ms")
+
+
+class _Part(msgspec.Struct, forbid_unknown_fields=True):
+    pass
+
+
+class Error(_Part, kw_only=True):
+    type: ErrorType
+    message: str
+    step: str | None = None
+
+
+class Call(_Part, kw_only=True):
+    target: str
+    kind: Literal["read", "write", "model", "agent"]
+    input: Json
+    done: bool
+    output: Json = None
+    error: Error | None = None
+    usage: dict[str, int] = {}
+
+
+class Decision(_Part, kw_only=True):
+    tool: str
+    title: str
+    input: Json
+    status: Literal["pending", "approved", "rejected", "expired", "withdrawn"]
+    by: str = ""
+    comment: str = ""
+
+
+class Result(_Part, kw_only=True):
+    status: str
+    output: Json = None
+    error: Error | None = None
+
+
+class Halt(_Part, kw_only=True):
+    """A cancel or a timeout, which came from outside once so much had been asked."""
+
+    status: Literal["cancelled", "failed"]
+    error: Error
+    after: int
+
+
+class Recording(_Part, kw_only=True):
+    """Calls, decisions and results are by their address."""
+
+    run_id: str
+    trace_id: str
+    agent: str
+    tenant: str = ""
+    principal: str
+    started_at: int
+    terms: dict[str, Json]  # the input, and what came with it
+    known: list[tuple[str, str]] = []
+    calls: dict[str, Call] = {}
+    decisions: dict[str, Decision] = {}
+    results: dict[str, Result] = {}
+    turned_away: list[str] = []  # by a circuit, which leaves no call in the journal
+    raised: list[tuple[str, dict[str, Json]]] = []  # the limits that an operator raised
+    halt: Halt | None = None
+    end: Result | None = None
+    cost: Decimal = Decimal(0)
+    unpriced: bool = False
+    tokens: int = 0
+    children: dict[str, "Recording"] = {}
+
+    def family(self, path: str = "") -> Iterator[tuple[str, "Recording"]]:
+        """Itself and its sub-agents' runs, each with what goes before its addresses."""
+        yield path, self
+        for address, child in self.children.items():
+            yield from child.family(f"{path}{address} > ")
+
+    @property
+    def total_cost(self) -> Decimal:
+        return sum((each.cost for _, each in self.family()), Decimal(0))
+
+
+@dataclass
+class History:
+    """A run's events in the clear, with those of its sub-agents."""
+
+    run_id: str
+    trace_id: str
+    agent: str
+    tenant: str
+    principal: str
+    entries: list[Entry]
+    children: dict[str, "History"] = field(default_factory=dict)
+
+    def recording(self, show: Callable[["History"], list[Entry]] | None = None) -> Recording:
+        entries = show(self) if show else self.entries
+        state = reader.fold(self.trace_id, entries)
+        found = Recording(
+            run_id=self.run_id,
+            trace_id=self.trace_id,
+            agent=self.agent,
+            tenant=self.tenant,
+            principal=self.principal,
+            started_at=state.started_at,
+            terms={name: state.accepted[name] for name in _TERMS if name in state.accepted},
+            children={at: child.recording(show) for at, child in self.children.items()},
+        )
+        _read_state(found, state)
+        _read_events(found, entries)
+        return found
+
+    def masked(self) -> Recording:
+        return self.recording(lambda each: trail.masked(each.trace_id, each.entries))
+
+    def subjects(self) -> set[str]:
+        own = {subject for entry in self.entries for subject in entry.subject.split()}
+        return own.union(*(child.subjects() for child in self.children.values()))
+
+
+def _error(error: Json) -> Error | None:
+    return error and Error(
+        type=ErrorType(error["type"]), message=error["message"], step=error.get("step")
+    )
+
+
+def _read_state(found: Recording, state: RunState) -> None:
+    """From the fold, so that of a run that was retried only its last go counts."""
+    for address, call in state.calls.items():
+        if call.attempts:
+            found.calls[address] = Call(
+                target=call.target,
+                kind="model" if call.estimate else "write" if call.writes else "read",
+                input=call.input,
+                done=call.done,
+                output=call.output,
+                error=_error(call.error),
+            )
+    for address, asked in state.questions.items():
+        found.decisions[address] = Decision(
+            tool="",
+            title="",
+            input=asked.input,
+            status=asked.status,  # type: ignore[arg-type]
+            by=asked.by,
+            comment=asked.comment,
+        )
+    for address, result in state.results.items():
+        found.results[address] = Result(
+            status=result.status, output=result.output, error=_error(result.error)
+        )
+    if end := state.end:
+        output = end.get("kept", end.get("output"))
+        found.end = Result(status=end["status"], output=output, error=_error(end.get("error")))
+
+
+def _read_events(found: Recording, entries: list[Entry]) -> None:
+    asked: set[tuple[str, str]] = set()
+    for entry in entries:
+        kind, address, payload = entry.kind, entry.address, entry.payload
+        found.known += map(tuple, payload.get("known", ()))
+        if kind in (Kind.CALL_STARTED, Kind.APPROVAL_ASKED):
+            asked.add((kind, address))
+        if kind == Kind.APPROVAL_ASKED and (decision := found.decisions.get(address)):
+            decision.tool, decision.title = entry.target, payload["title"]
+        elif kind == Kind.CHILD_STARTED and (call := found.calls.get(address)):
+            call.kind = "agent"
+        elif kind == Kind.CALL_SUCCEEDED and (call := found.calls.get(address)):
+            usage, call.target = entry.usage, entry.target  # a fallback model may have answered
+            call.usage = {name: n for name, n in usage.items() if name.endswith("_tokens")}
+            found.cost += usage.get("cost", 0)
+            found.unpriced |= "assumed_cost" in usage
+            found.tokens += usage.get("input_tokens", 0) + usage.get("output_tokens", 0)
+        elif kind == Kind.LIMIT_RAISED:
+            found.raised.append((address, {x: payload[x] for x in ("turns", "tokens", "cost")}))
+        elif kind == Kind.RUN_RETRIED:
+            found.halt = None
+        elif kind == Kind.RUN_HALTED:
+            error = _error(payload["error"])
+            if error and (payload["status"] == "cancelled" or error.message == OUT_OF_TIME):
+                found.halt = Halt(status=payload["status"], error=error, after=len(asked))
+        elif "layer" in payload or payload.get("error", {}).get("type") == ErrorType.CIRCUIT_OPEN:
+            found.turned_away.append(address)
+
+
+def histories(runs: Sequence[Run]) -> list[History]:
+    """Without the runs that can't be read: erased, or with a broken chain."""
+    rows, found = reader.stored([run.id for run in runs]), []
+    for run in runs:
+        digest = plans.compiled(run.version_id).digest
+        if run.key and reader.first_break(run, digest, rows[run.id]) is None:
+            cipher = reader.cipher_of(run)
+            entries = [events.unseal(row, cipher) for row in rows[run.id][: run.seq]]
+            caller = "" if run.mode == Mode.IMPORTED else run.principal  # it has no account here
+            found.append(History(run.id, run.trace_id, run.agent, run.tenant, caller, entries))
+    started = {
+        entry.payload["run_id"]: (parent, entry.address)
+        for parent in found
+        for entry in parent.entries
+        if entry.kind == Kind.CHILD_STARTED
+    }
+    for child in histories(list(Run.objects.filter(pk__in=started))) if started else ():
+        parent, address = started[child.run_id]
+        parent.children[address] = child
+    return found
+
+
+def history(run: Run) -> History:
+    reader.cipher_of(run)  # says so, if it is erased
+    if not (found := histories([run])):
+        raise Conflict(_("This run's journal has been altered, so it can't be used."))
+    return found[0]
