@@ -2,19 +2,24 @@
 
 import os
 import re
+import secrets
 import shutil
 import subprocess
 import sys
 import sysconfig
 import tempfile
+import time
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
 from harness.dsl import plan
 from harness.dsl.problems import Place, Problem
 
+ROOT = "plugins"  # in the data folder
 CODE, PACKAGES, WHEELS = "code", "packages", "wheels"
 INSTALL_SECONDS = 300
+UNUSED_SECONDS = 30 * 24 * 3600
 
 
 class Unloadable(Exception):
@@ -38,6 +43,7 @@ def folder_of(plugin: plan.Plugin, root: Path) -> Path:
 def build(plugin: plan.Plugin, root: Path) -> Path:
     """It appears by one rename, so whoever finds it finds it whole."""
     folder = folder_of(plugin, root)
+    note_use(plugin, root)
     if folder.exists():
         return folder
     root.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -59,6 +65,20 @@ def build(plugin: plan.Plugin, root: Path) -> Path:
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     return folder
+
+
+def note_use(plugin: plan.Plugin, root: Path) -> None:
+    with suppress(OSError):
+        os.utime(folder_of(plugin, root))
+
+
+def prune(root: Path) -> None:
+    """Remove what no process has used for long. It is built again if a run still needs it."""
+    for folder in list(root.glob("*")):
+        with suppress(OSError):  # another process is at it too
+            if folder.is_dir() and folder.stat().st_mtime < time.time() - UNUSED_SECONDS:
+                # By one rename, or a removal that is cut short would leave half a plugin to load.
+                shutil.rmtree(folder.rename(root / f".removing-{secrets.token_hex(8)}"))
 
 
 def _normal(name: str) -> str:

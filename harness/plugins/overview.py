@@ -75,6 +75,8 @@ def _version(digest: str, users: list[uses.Use], workers: list[Json]) -> dict[st
     plugin = plugins.stored(digest)
     state = _state(workers)
     labelled = {use.role for use in users if _follows_label(use)}
+    serving = {use.agent for use in users if use.role in uses.SERVING}
+    users = [use for use in users if use.role != "rollback" or use.agent not in serving]
     return {
         "version": plugin.version,
         "digest": digest,

@@ -1,29 +1,39 @@
-"""This process's pools of plugin processes, one for each version."""
+"""This process's pools of plugin processes, one for each version.
+
+A process serves only the tenant of its first call. An honest plugin keeps things between calls
+without meaning to, in a cache or a client's cookies, and one tenant must not get another's.
+"""
 
 import logging
 import os
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from pathlib import Path
+from typing import NamedTuple
 
 from harness import conf, threads
 from harness.calls.context import Attempt
 from harness.dsl import plan
 from harness.errors import ErrorType, Failure
-from harness.plugins import allowances, confinement
+from harness.plugins import allowances, confinement, environments
 from harness.plugins.environments import Unloadable
 from harness.plugins.guest.context import ToolContext
 from harness.plugins.process import Call, Process
 from harness.values import Json
 
 MAX_PROCESSES = 16
-KEPT = 2  # of a warm version: one to call, and its spare
+KEPT = 2  # of a warm version: one to call, and an unused spare that any tenant can have
 MAX_STARTING = 2  # loading is work for the CPU, which the runs need too
 IDLE_SECONDS = 120.0
 TEND_SECONDS = 2.0
 
 log = logging.getLogger(__name__)
+
+
+class _Waiter(NamedTuple):
+    tenant: str | None
+    turn: threads.Mailbox[Process | Failure]
 
 
 class Pool:
@@ -32,7 +42,8 @@ class Pool:
         self.size = self._starting = 0  # `size` counts those that are starting
         self.problem = ""  # why the latest one didn't start
         self._idle: list[Process] = []
-        self._waiting: deque[threads.Mailbox[Process | Failure]] = deque()
+        self._tenants: dict[Process, str | None] = {}  # of those that have been used
+        self._waiting: deque[_Waiter] = deque()
         self._lock = threading.Lock()
         self._kept_until, self._tended, self._closed = 0.0, False, False
 
@@ -43,33 +54,36 @@ class Pool:
     def keep_warm(self, seconds: float) -> None:
         with self._lock:
             self._kept_until = time.monotonic() + seconds
-            if self.size < KEPT and not self._starting:
+            if not self._starting and (self.size < KEPT or not self._unused()):
                 self._grow()
 
-    def take(self, deadline: float, memory_mb: int) -> Process:
+    def take(self, tenant: str | None, deadline: float, memory_mb: int) -> Process:
         while True:
-            process = self._next(deadline)
+            process = self._next(tenant, deadline)
             if process.is_at_rest() and process.has_room(memory_mb):
                 return process
             process.reusable = False
             self.give_back(process)
 
-    def _next(self, deadline: float) -> Process:
+    def _next(self, tenant: str | None, deadline: float) -> Process:
         with self._lock:
-            if self._idle:
-                process = self._idle.pop()  # the latest, so that those not needed grow old
-                if not (self._idle or self._starting):
+            own = [x for x in self._idle if x in self._tenants and self._tenants[x] == tenant]
+            if suitable := own or self._unused():
+                process = suitable[-1]  # the latest, so that those not needed grow old
+                self._idle.remove(process)
+                self._tenants[process] = tenant
+                if not (self._unused() or self._starting):
                     self._grow()  # a spare
                 return process
             if self._closed:
                 raise Failure(ErrorType.INTERNAL, f"{self.plugin} was unloaded")
-            turn: threads.Mailbox[Process | Failure] = threads.Mailbox()
-            self._waiting.append(turn)
+            self._waiting.append(waiter := _Waiter(tenant, threads.Mailbox()))
+            self._make_room()
             self._grow()
-        if (given := turn.get(deadline - time.time())) is None:
+        if (given := waiter.turn.get(deadline - time.time())) is None:
             with self._lock:
-                if (given := turn.get(0)) is None:
-                    self._waiting.remove(turn)
+                if (given := waiter.turn.get(0)) is None:
+                    self._waiting.remove(waiter)
                     message = f"no process of {self.plugin} became free in time"
                     raise Failure(ErrorType.TIMEOUT, message)
         if isinstance(given, Failure):
@@ -78,31 +92,67 @@ class Pool:
 
     def give_back(self, process: Process) -> None:
         with self._lock:
-            if process.reusable and not self._closed:
+            if process.reusable and not (self._closed or self._is_owed_elsewhere(process)):
                 self._offer(process)
+                if self._make_room():
+                    self._grow()
                 return
-            self.size -= 1
-            if self._waiting or not (self._idle or self._starting):
+            self._forget(process)
+            if self._waiting or not (self._unused() or self._starting):
                 self._grow()
         process.stop()
 
     def close(self) -> None:
         with self._lock:
             self._closed, idle, self._idle = True, self._idle, []
-            self.size -= len(idle)
-            self._fail_waiting(f"{self.plugin} was unloaded")
+            for process in idle:
+                self._forget(process)
+            while self._waiting:
+                unloaded = Failure(ErrorType.INTERNAL, f"{self.plugin} was unloaded")
+                self._waiting.popleft().turn.put(unloaded)
         for process in idle:
             process.stop()
 
-    def _offer(self, process: Process) -> None:
-        if self._waiting:
-            self._waiting.popleft().put(process)
-        else:
-            self._idle.append(process)
+    def _unused(self) -> list[Process]:
+        return [process for process in self._idle if process not in self._tenants]
 
-    def _fail_waiting(self, message: str) -> None:
-        while self._waiting:
-            self._waiting.popleft().put(Failure(ErrorType.INTERNAL, message))
+    def _forget(self, process: Process) -> None:
+        self.size -= 1
+        self._tenants.pop(process, None)
+
+    def _offer(self, process: Process) -> None:
+        for waiter in self._waiting:
+            if self._tenants.setdefault(process, waiter.tenant) == waiter.tenant:
+                self._waiting.remove(waiter)
+                waiter.turn.put(process)
+                return
+        self._idle.append(process)
+
+    def _is_owed_elsewhere(self, process: Process) -> bool:
+        """Or a busy tenant would keep a full pool to itself, passing processes between its calls."""
+        is_full = self.size >= MAX_PROCESSES and not self._starting
+        if not (is_full and self._waiting and process in self._tenants):
+            return False
+        held = Counter(self._tenants.values())
+        first = held[self._waiting[0].tenant]
+        return not first or held[self._tenants[process]] > first + 1
+
+    def _make_room(self) -> bool:
+        """Whatever is idle while calls wait is another tenant's. The oldest gives way."""
+        is_stuck = len(self._waiting) > self._starting and self._starting < MAX_STARTING
+        if not (is_stuck and self._idle):
+            return False
+        if self.size >= MAX_PROCESSES:
+            self._forget(oldest := self._idle.pop(0))
+            threads.spawn(oldest.stop)
+        return True
+
+    def _fail_stranded(self, message: str) -> None:
+        """Those whose tenant has no process that might become free."""
+        served = set(self._tenants.values())
+        for waiter in [x for x in self._waiting if x.tenant not in served]:
+            self._waiting.remove(waiter)
+            waiter.turn.put(Failure(ErrorType.INTERNAL, message))
 
     def _grow(self) -> None:
         at_once = MAX_STARTING if self.is_warm else 1  # the first builds the environment
@@ -122,14 +172,19 @@ class Pool:
             log.error("%s", problem, exc_info=not expected)
             with self._lock:
                 self.size, self._starting, self.problem = self.size - 1, self._starting - 1, problem
-                if not self.size:
-                    self._fail_waiting(problem)
+                if not self._starting:
+                    self._fail_stranded(problem)
             return
         with self._lock:
             self._starting, self.problem = self._starting - 1, ""
-            if len(self._waiting) > self._starting + 1:
-                self._grow()
-        self.give_back(process)
+            if not self._closed:
+                self._offer(process)
+                if len(self._waiting) > self._starting:
+                    self._make_room()
+                    self._grow()
+                return
+            self._forget(process)
+        process.stop()
 
     def _tend(self) -> None:
         while True:
@@ -139,15 +194,18 @@ class Pool:
                     self._tended = False
                     return
                 now, idle, self._idle = time.monotonic(), self._idle, []
-                kept = idle[-KEPT:] if now < self._kept_until else []
+                unused_last = sorted(idle, key=lambda process: process not in self._tenants)
+                kept = unused_last[-KEPT:] if now < self._kept_until else []
                 for process in idle:
                     wanted = process in kept or now - process.idle_since < IDLE_SECONDS
                     if wanted and process.is_at_rest():
                         self._idle.append(process)
                 retired = [process for process in idle if process not in self._idle]
-                self.size -= len(retired)
+                for process in retired:
+                    self._forget(process)
             for process in retired:
                 process.stop()
+            environments.note_use(self.plugin, self._home / environments.ROOT)
 
 
 _pools: dict[tuple[int, Path, str], Pool] = {}
@@ -181,7 +239,7 @@ def call(
     attempt.usage.update(cpu_ms=0, memory_kb=0)
     context, pool = ToolContext.of(attempt), of(plugin)
     quotas, record = (cpu_seconds, memory_mb), (attempt.notes, attempt.usage)
-    process = pool.take(attempt.deadline, memory_mb)
+    process = pool.take(context.tenant, attempt.deadline, memory_mb)
     try:
         return process.call(Call(function, given, context, attempt.rules, *quotas, *record))
     finally:

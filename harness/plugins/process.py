@@ -86,7 +86,7 @@ class Process:
         self._cpu_seen = self._gauge.cpu_ns
 
     def _start(self, home: Path, theirs: socket.socket, shown: bool) -> None:
-        folder = environments.build(self.plugin, home / "plugins")
+        folder = environments.build(self.plugin, home / environments.ROOT)
         ruleset = confinement.ruleset(folder, [home]) if self.confined else None
         started: threads.Mailbox[subprocess.Popen[bytes] | Exception] = threads.Mailbox()
         output = sys.__stderr__ if shown else subprocess.DEVNULL

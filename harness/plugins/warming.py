@@ -6,21 +6,23 @@ import threading
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 
 from django.db import transaction
 from django.utils.translation import gettext as _
 
-from harness import threads
+from harness import conf, threads
 from harness.dsl import plan
 from harness.errors import Conflict, Failure
 from harness.models import Plugin, Worker, connections
 from harness.models.plugin_hosts import Loading
-from harness.plugins import admission, confinement, uses
+from harness.plugins import admission, confinement, environments, uses
 from harness.versions import plugins as stored_plugins
 
 LOOK_SECONDS, HURRIED_SECONDS = 4.0, 0.05
 KEEP_SECONDS = 60.0  # so that a short outage of the database cools nothing
 RETRY_SECONDS = 30.0
+PRUNE_SECONDS = 3600.0
 RELEASE_PATIENCE = 20.0
 
 State = Loading.State
@@ -34,7 +36,7 @@ class Warmer:
         self._bell: threads.Mailbox[bool] = threads.Mailbox()
         self._looking, self._stopped = threading.Lock(), False
         self._retry_at: dict[str, float] = {}
-        self._has_plugins = False
+        self._has_plugins, self._prune_at = False, 0.0
 
     def start(self) -> None:
         _running.append(self)
@@ -93,7 +95,13 @@ class Warmer:
                         "confined": not confinement.obstacle(),
                     }
                     mine.update_or_create(worker=self._id, digest=digest, defaults=now)
-        return any(state == State.STARTING for state, _why in states.values())
+        is_starting = any(state == State.STARTING for state, _why in states.values())
+        # Not sooner: after a long stop, even those that are needed look unused until they load.
+        if not is_starting and time.monotonic() >= self._prune_at:
+            self._prune_at = time.monotonic() + PRUNE_SECONDS
+            connections.give_back()
+            threads.aside(partial(environments.prune, conf.current().home / environments.ROOT))
+        return is_starting
 
     def _warm(self, digest: str) -> tuple[str, str]:
         from harness.plugins import pool

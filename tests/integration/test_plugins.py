@@ -1,18 +1,22 @@
 """Plugins from a commit to a run: admission, the label, the pool and the page."""
 
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from django.template.loader import render_to_string
 
 from harness import conf
 from harness.calls.context import Attempt
 from harness.dsl.compile_plugin import compile_plugins
 from harness.dsl.config import Egress
 from harness.errors import Conflict, Failure
+from harness.guards import places, quotas
 from harness.models import Action, Change
-from harness.plugins import confinement, overview, pool, process
+from harness.plugins import confinement, environments, overview, pool, process
 from harness.releases import rollout
+from tests.integration.test_quotas import grant
 from tests.support import plugins
 from tests.support.plugins import agent_file, files, labels, tool_file, wheel
 from tests.support.stub import Gate
@@ -68,7 +72,7 @@ def test_two_versions_stand_side_by_side_and_a_paused_run_keeps_its_own(world):
     world.decide(world.pending()[0])
     assert world.ended(paused)["output"] == "Hello, Ada!"
     page = world.browser("audrey").get("/plugins/").text
-    assert "1.1.0" in page and "after a rollback" in page and "unconfined" not in page
+    assert "1.1.0" in page and "if it is rolled back" in page and "unconfined" not in page
     rollout.roll_back(world.person("olivia"), "a", reason="Too curt.")
     assert world.invoke("a", {"name": "Bo"})["output"] == "Hello, Bo!"
 
@@ -114,6 +118,65 @@ def test_a_plugin_reaches_neither_the_data_folder_nor_an_unlisted_server(world, 
     assert (run["error"]["type"], stub.received) == ("PERMISSION_DENIED", [])
     (event,) = world.events(run, "call_failed")
     assert "Connection refused" in str(event) and event["usage"]["memory_kb"] > 0
+    shown = render_to_string("plugins/call.html", {"e": event, "p": event["payload"]})
+    assert "Not allowed to connect to" in shown and stub.url.removeprefix("http://") in shown
+    assert f"{round(event['usage']['memory_kb'] / 1024)} MB of memory" in shown
+
+
+def test_what_a_plugin_keeps_never_reaches_another_tenant(world):
+    code = "seen = []\n@tool\ndef greet(name: str):\n    seen.append(name)\n    return seen"
+    release(world, files(code) | USE)
+    for tenant in ("acme", "beta"):
+        world.add(tenant, ["caller"], tenant=tenant)
+
+    def seen_by(who):
+        return world.post(who, "/agents/a/invoke", {"input": {"name": who}}).data["output"]
+
+    callers = ["acme", "beta", "carl", "acme"]
+    assert [seen_by(x) for x in callers] == [["acme"], ["beta"], ["carl"], ["acme", "acme"]]
+
+
+def test_plugin_quotas_stop_calls_and_are_shown_against_their_use(world, monkeypatch):
+    minute = quotas.this_minute()
+    monkeypatch.setattr(quotas, "this_minute", lambda: minute)
+    code = """
+        @tool
+        def greet(name: str):
+            while name == "spin": pass
+            return len(b"x" * (80 << 20)) if name == "hog" else name
+        """
+    release(world, files(code) | USE | agent_file("b", "greet", **NAMED))
+    grant(world, plugin_memory=64, plugin_cpu_per_call=1, plugin_cpu_per_minute=1)
+    errors = [world.invoke("a", {"name": x})["error"] for x in ("hog", "spin", "Bo")]
+    for error, words in zip(errors, ("64 MB", "1 s of CPU", "cpu_per_minute"), strict=True):
+        assert error["type"] == "QUOTA_EXCEEDED" and words in error["message"]
+    assert world.invoke("b", {"name": "hog"})["output"] == 80 << 20
+
+    places.renew()
+    used = {x["name"]: x["peak"] for x in world.get("audrey", "/agents/a/quotas")["items"]}
+    assert used["plugin_memory"] >= 64
+    assert used["plugin_cpu_per_minute"] > used["plugin_cpu_per_call"] >= 1
+    assert world.browser("audrey").get("/agents/a/quotas/").text.count("Used up") == 3
+
+
+def test_a_worker_removes_only_the_environments_that_have_long_gone_unused(world):
+    world.worker.stop()
+    release(world, files(GREET) | files(GREET, version="0.9.0") | USE)
+    root = conf.current().home / environments.ROOT
+    (root / ".building-cut-short").mkdir()
+    for folder in root.iterdir():
+        os.utime(folder, (0, 0))
+    (recent := root / "recent").mkdir()
+    (live,) = root.glob(listed(world)["1.0.0"]["digest"][:32] + "*")
+    world.start_worker()
+    assert eventually(lambda: set(root.iterdir()) == {live, recent})
+    assert world.invoke("a", {"name": "Bo"})["output"] == "Hello, Bo!"
+
+
+def test_an_agent_is_listed_once_for_a_version_that_a_rollback_would_keep(world):
+    release(world, files(GREET) | USE)
+    release(world, agent_file("a", "greet", "greet", **NAMED))
+    assert [x["role"] for x in listed(world)["1.0.0"]["agents"]] == ["live"]
 
 
 RATES = wheel("rates", "1.0", {"rates.py": ""})
@@ -243,8 +306,8 @@ def pooled(database, stub):
     found = files(code, hosts=[stub.url.removeprefix("http://")])
     plugin = compile_plugins({k: x.encode() for k, x in found.items()})[0]["hello"]["1.0.0"]
 
-    def call(seconds=30, memory_mb=512, **given):
-        run = dict.fromkeys(["id", "principal", "tenant", "subject"])
+    def call(seconds=30, memory_mb=512, tenant=None, **given):
+        run = dict.fromkeys(["id", "principal", "subject"]) | {"tenant": tenant}
         attempt = Attempt(run, "trace", Egress(), time.time() + seconds)
         return pool.call(plugin, "pid", given, attempt, 10, memory_mb)
 
@@ -275,6 +338,23 @@ def test_a_process_outlives_the_thread_that_asked_and_idle_ones_are_retired(pool
     assert (call(), processes.size) == (pid, 2)  # and its spare
     monkeypatch.setattr(pool, "IDLE_SECONDS", 0)
     assert eventually(lambda: processes.size == 0)
+
+
+def test_more_tenants_than_processes_all_get_a_turn_and_share_none(pooled, monkeypatch):
+    monkeypatch.setattr(pool, "MAX_PROCESSES", 2)
+    (call, processes), tenants = pooled, [*"aaaaaabacadab", None]
+    with ThreadPoolExecutor(6) as threads:
+        served = set(threads.map(lambda x: (call(tenant=x), x), tenants))
+    assert len({pid for pid, _ in served}) == len(served) and processes.size <= 2
+
+
+def test_a_tenant_hears_at_once_that_no_process_can_start_for_it(pooled, monkeypatch):
+    call, _ = pooled
+    pid = call(tenant="acme")
+    monkeypatch.setattr(process, "LOAD_SECONDS", 0)
+    with pytest.raises(Failure, match="doesn't load"):
+        call(tenant="beta")
+    assert call(tenant="acme") == pid
 
 
 def test_a_small_quota_is_not_charged_for_what_a_large_one_left(pooled):
