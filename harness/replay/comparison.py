@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 from harness import values
+from harness.engine.winding_up import COMPENSATE
 from harness.errors import ErrorType
 from harness.journal.addresses import unit_of
 from harness.replay.recordings import Call, Decision, Recording, Result
@@ -63,11 +64,13 @@ def unit_at(address: str) -> str:
 
 def between(before: Recording, after: Recording) -> list[Difference]:
     diverged, found = has_diverged(after), []
-    reached = {unit_at(x) for x in (*results(after), *calls(after))} if diverged else set()
+    finished, begun = results(after), calls(after)
 
     def is_known_gone(address: str) -> bool:
         """Past the point of divergence, what didn't happen might still have."""
-        return not diverged or unit_at(address) in reached
+        if not diverged or address.removesuffix("/approval") in begun:
+            return True
+        return unit_at(address) in finished and COMPENSATE not in address
 
     for old, new in _pairs(decisions(before), decisions(after), lambda x: (x.tool, x.input)):
         if old is None:
