@@ -53,7 +53,7 @@ def show(request: Request, opened: Opened, template: str, tab: str, **context: A
     frame = {
         "draft": opened.draft,
         "tab": tab,
-        "tabs": [
+        "draft_tabs": [
             ("draft", _("Steps")),
             ("draft_settings", _("Settings")),
             ("draft_yaml", _("YAML")),

@@ -1,6 +1,6 @@
 """Compile a draft with only the files that it needs, and say what each step may refer to."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from harness import threads
@@ -9,6 +9,7 @@ from harness.composer.contents import Contents, names_in
 from harness.dsl import loader, plan, repository
 from harness.dsl.catalog import Catalog
 from harness.dsl.compile_agent import compile_agent
+from harness.dsl.compile_evals import compile_evals
 from harness.dsl.compile_tool import RUN
 from harness.dsl.problems import Document, Path, Place, Problem
 from harness.dsl.types import STRING, Type, object_of
@@ -42,12 +43,16 @@ class Checked:
             return []
         own = self.plan.steps.get(step.key) if step else None
         lists = ("steps", step.path[0]) if step else ("steps",)
+        graphs = self.plan.main, self.plan.on_failure, self.plan.on_success
+        releases = {name: after for graph in graphs for name, after in graph.releases.items()}
+        # To read a step that waits for this one would make a cycle, or bring a write forward.
         later = {step.key} if step else set()
-        while more := {x.id for x in self.plan.steps.values() if x.reads & later} - later:
-            later |= more  # to read one of these would make a cycle
+        while more := {x for name in later for x in releases.get(name, ())} - later:
+            later |= more
+        readable = {x.id for x in self.plan.steps.values() if x.type != "stop"} - later
         roots = {"input": self.plan.input.type}
         for other in steps.listed(self.document.value):
-            if other.path[0] in lists and other.key in self.plan.steps.keys() - later:
+            if other.path[0] in lists and other.key in readable:
                 roots[f"steps.{other.key}.output"] = self.plan.steps[other.key].output_type
         if own and own.for_each:
             roots["item"] = own.for_each.type.element()
@@ -65,14 +70,16 @@ def _within(name: str, of: Type, depth: int) -> Iterator[tuple[str, Type]]:
         yield from _within(name + access, child, depth + 1)
 
 
-def check(contents: Contents, path: str, text: str, callers: Iterable[str] = ()) -> Checked:
-    """`callers` are other agents to compile against it."""
-    return threads.aside(lambda: _check(contents, path, text, list(callers)))
+def check(contents: Contents, path: str, text: str) -> Checked:
+    return threads.aside(lambda: _check(contents, path, text))
 
 
-def _check(contents: Contents, path: str, text: str, callers: list[str]) -> Checked:
+def _check(contents: Contents, path: str, text: str) -> Checked:
     document = loader.load(path, text.encode())
-    needed = contents.needed_for([*names_in(document.value), *callers]) - {path}
+    name = name_in(document)
+    evals = [loader.load(x, contents.files[x]) for x in contents.evals_of(name)]
+    used = [found for each in (document, *evals) for found in names_in(each.value)]
+    needed = contents.needed_for(used) - {path}
     documents = {
         x: loader.load(x, contents.files[x]) for x in sorted({*contents.settings, *needed})
     }
@@ -83,7 +90,7 @@ def _check(contents: Contents, path: str, text: str, callers: list[str]) -> Chec
     for entry in contents.agents.values():
         if entry.path != path:
             catalog.agent_files[entry.name] = documents.get(entry.path) or Document(entry.path, "")
-    name, compiled = name_in(document), None
+    compiled = None
     if name in catalog.agent_files:
         message = f"{catalog.agent_files[name].file} already defines the agent '{name}'"
         (Place(document) / "agent" / "name").error(message)
@@ -92,9 +99,9 @@ def _check(contents: Contents, path: str, text: str, callers: list[str]) -> Chec
         catalog.compiling.append(name)
         compiled = compile_agent(document, catalog)
         catalog.agents[catalog.compiling.pop()] = None if document.problems else compiled
-    for caller in callers:
-        catalog.agent(caller)
-    problems = sorted({problem for each in documents.values() for problem in each.problems})
+    for each in evals:
+        compile_evals(each, catalog.agents.get(name), catalog.tools)
+    problems = sorted({x for each in (*documents.values(), *evals) for x in each.problems})
     return Checked(document, catalog, compiled, problems)
 
 
@@ -105,13 +112,14 @@ def name_in(document: Document) -> str:
         return ""
 
 
-def before_commit(contents: Contents, path: str, text: str, name: str) -> list[Problem]:
-    """Its own problems, and any that it would give the agents that call it."""
+def before_commit(contents: Contents, path: str, text: str) -> list[Problem]:
+    """Its own problems, and any that it gives other files: one would hold up everyone's changes."""
     if own := check(contents, path, text).problems:
         return own
-    callers = contents.callers_of(name)
-    if not (callers and (found := check(contents, path, text, callers).problems)):
-        return []
-    old = loader.load(path, contents.files.get(path, b"")).text
-    had = set(check(contents, path, old, callers).problems)
+    found = _of_all(contents.files | {path: text.encode()})
+    had = set(_of_all(contents.files) if found else ())
     return [problem for problem in found if problem not in had]
+
+
+def _of_all(files: dict[str, bytes]) -> list[Problem]:
+    return threads.aside(lambda: repository.compile_files(files).problems)

@@ -57,7 +57,7 @@ def commit(
 def _check(draft: Draft, tip: contents.Contents) -> None:
     if draft.text == draft.base_text:
         raise Conflict(_("The branch already has this text, so there is nothing to commit."))
-    if problems := checking.before_commit(tip, draft.path, draft.text, draft.agent):
+    if problems := checking.before_commit(tip, draft.path, draft.text):
         listed = "; ".join(map(str, problems[:MOST_PROBLEMS]))
         raise Invalid(_("A draft that doesn't compile can't be committed. %s") % listed)
 

@@ -49,11 +49,8 @@ class Contents:
                     waiting += entry.uses
         return paths
 
-    def callers_of(self, name: str) -> set[str]:
-        found, newest = set[str](), {name}
-        while newest := {x.name for x in self.agents.values() if x.uses & newest} - found:
-            found |= newest
-        return found - {name}
+    def evals_of(self, agent: str) -> list[str]:
+        return [x for x in self.files if x.startswith("evals/") and PurePosixPath(x).stem == agent]
 
 
 def search(entries: Iterable[Entry], words: str) -> list[Entry]:

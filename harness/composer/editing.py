@@ -22,6 +22,7 @@ from harness.errors import Invalid
 from harness.values import Json
 
 ABSENT: Json = object()
+WIDTH = 100  # of a folded text that has no fold to go by
 
 
 class Editor:
@@ -183,6 +184,8 @@ class Editor:
         ways = [[source]] if source and "\n" not in source else []
         if not parent.style and parent.kind == "mapping":
             ways += [["", *_beneath_a_key(source).split("\n")[1:-1]]] if source else []
+            if old and quote in ("|", ">") and value.strip():
+                ways += self._as_block_like(old, value)
             if not (old and old.style == "flow" and old.children):
                 ways.append(writing.after_key(value, quote))
         ways += [[writing.inline(value, quote)], [writing.inline(value, '"')]]
@@ -208,6 +211,15 @@ class Editor:
                     start = end = line_end(text, parent.end)
                     head = f"\n{margin}{writing.inline(name)}:{head}"
                 yield self._spliced(start, end, head + _indented(rest, margin))
+
+    def _as_block_like(self, old: Node, value: str) -> Iterator[list[str]]:
+        """As deep and as wide as it was, so that the lines which say the same stay the same."""
+        body = self._text[line_end(self._text, old.start) : old.end]
+        if lines := [line for line in body.split("\n") if line.strip()]:
+            depth = len(lines[0]) - len(lines[0].lstrip())
+            width = max(map(len, lines)) if lines[1:] else max(len(lines[0]), WIDTH)
+            indent = depth - column(self._text, old.opening)
+            yield writing.block(value, old.style, indent, width - depth)
 
     def _added_in_brackets(self, parent: Node, written: str) -> str:
         text, last = self._text, list(parent.children.values())[-1]

@@ -1,6 +1,7 @@
 """A file's bytes and a draft's text, and the merging of two people's edits."""
 
 import codecs
+import re
 import tempfile
 from difflib import SequenceMatcher
 from pathlib import Path
@@ -11,6 +12,7 @@ from harness.dsl import loader
 from harness.errors import Invalid
 from harness.releases.git import git
 
+_ENDING = re.compile(rb"\r\n?|\n")
 _MARKERS = ("<<<<<<<", "=======", ">>>>>>>")
 
 
@@ -18,16 +20,16 @@ def as_text(path: str, data: bytes) -> str:
     document = loader.load(path, data)
     if "\0" in document.text or (not document.text and data.removeprefix(codecs.BOM_UTF8)):
         raise Invalid(_("The composer can't open %s") % document.problems[0], "agent")
-    return document.text
+    return document.text.replace("\r", "\n")  # to YAML, a lone CR ends a line too
 
 
 def as_bytes(text: str, like: bytes) -> bytes:
     """With the BOM and the line endings that the file had, line by line."""
     bare = like.removeprefix(codecs.BOM_UTF8)
     old, new = bare.splitlines(keepends=True), text.encode().splitlines(keepends=True)
-    ending = b"\r\n" if 2 * bare.count(b"\r\n") > len(old) else b"\n"
+    ending = max((b"\n", b"\r\n", b"\r"), key=_ENDING.findall(bare).count)
     lines = [line.replace(b"\n", ending) for line in new]
-    matcher = SequenceMatcher(None, [line.replace(b"\r\n", b"\n") for line in old], new)
+    matcher = SequenceMatcher(None, [_ENDING.sub(b"\n", line) for line in old], new)
     for i, j, size in matcher.get_matching_blocks():
         lines[j : j + size] = old[i : i + size]
     return like[: len(like) - len(bare)] + b"".join(lines)

@@ -2,6 +2,7 @@
 
 import io
 import re
+import textwrap
 from decimal import Decimal
 from typing import Any
 
@@ -53,6 +54,15 @@ def after_key(value: Json, quote: str = "") -> list[str]:
     written = _dump({"k": _styled(value, quote, blocks=True)}, flow=False)
     written = written.removesuffix("\n").removesuffix("\n...")
     return written.removeprefix("k:").removeprefix(" ").split("\n")
+
+
+def block(text: str, style: str, indent: int, width: int) -> list[str]:
+    """As `after_key`, for a | or a > that is to look as it did. Not every text can be written so."""
+    lines = text.removesuffix("\n").split("\n")
+    if style == ">":
+        wrap = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False).wrap
+        lines = [part for line in lines for part in ("", *wrap(line))][1:]
+    return [style + "-" * (not text.endswith("\n")), *(x and " " * indent + x for x in lines)]
 
 
 def _styled(value: Json, quote: str, *, blocks: bool) -> Any:

@@ -172,6 +172,22 @@ def test_a_draft_that_does_not_compile_or_breaks_its_caller_is_not_committed(wor
     assert shop.git(folder, "branch") == "* main"
 
 
+def test_a_draft_that_would_break_its_evals_says_so_and_is_not_committed(world, folder):
+    case = "{name: A, input: {order_id: A}, replies: [{step: judge, output: {}}]}"
+    shop.commit(folder, {"evals/refund.yaml": f"cases: [{case}]"})
+    assert drafted(world, who="adam")["errors"] == []
+    draft = drafted(world, "judge", "check")
+    assert [x.partition(":")[0] for x in draft["errors"]] == ["evals/refund.yaml"]
+    assert act(world, draft).status_code == 422
+
+
+def test_an_agent_that_an_alert_route_names_cannot_be_renamed(world, folder):
+    alerts = "alerts: {channels: {a: {type: email, to: [a@example.com]}}, routes: [{to: [a], agents: [refund]}]}"
+    shop.commit(folder, {"bizbuddy.yaml": shop.CONFIG["bizbuddy.yaml"] + alerts})
+    refused = act(world, drafted(world, "name: refund", "name: repay"))
+    assert refused.status_code == 422 and "unknown agent 'refund'" in refused.data["detail"]
+
+
 def test_bringing_a_draft_up_to_date_brings_new_tools(world, remote, folder):
     draft = drafted(world, "tool: get_order", "tool: find_order")
     tool = shop.CONFIG["tools/get_order.yaml"].replace("get_order", "find_order")

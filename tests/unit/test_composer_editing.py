@@ -136,6 +136,34 @@ def test_a_value_is_a_number_only_if_that_is_written_the_same(text, meant):
     assert (type(found), str(found)) == (type(meant), str(meant))
 
 
+@pytest.mark.parametrize(
+    ("old", "value", "new"),
+    [
+        (
+            ">-\n    One two\n    three\n",
+            "One two three go on",
+            ">-\n    One two\n    three\n    go on\n",
+        ),
+        ("> # why\n  One two\n  three\n", "One two\nfour\n", "> # why\n  One two\n\n  four\n"),
+        (">-\n  One\n", "One two", ">-\n  One two\n"),
+        ("|\n      One\n      two\n", "One\n\n four", "|-\n      One\n\n       four\n"),
+    ],
+)
+def test_a_block_of_text_keeps_its_folds_and_its_depth(old, value, new):
+    editor = Editor(f"a: {old}b: 1\n")
+    editor.put(("a",), value)
+    assert editor.text == f"a: {new}b: 1\n"
+
+
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])
+def test_a_step_moves_whatever_ends_the_lines(ending):
+    data = b"steps:\n# One\n- id: a\n- id: b\n".replace(b"\n", ending)
+    editor = Editor(merging.as_text("a.yaml", data))
+    steps.move(editor, "b", up=True)
+    moved = b"steps:\n- id: b\n# One\n- id: a\n".replace(b"\n", ending)
+    assert merging.as_bytes(editor.text, data) == moved
+
+
 @settings(max_examples=100)
 @given(VALUES, st.sampled_from(PLACES))
 @example({"<<": {"a": 1}}, PLACES[5])

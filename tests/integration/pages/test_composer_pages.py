@@ -99,6 +99,20 @@ def test_a_tool_from_the_catalog_gets_a_field_for_each_input(edit):
     assert text().endswith('    input:\n      order_id: "007"\n      amount: 129.90\n')
 
 
+def test_a_step_is_not_offered_the_output_of_a_later_write_or_of_a_stop(edit):
+    draft = edit("refund")
+    submit(draft, "Add the step", {"id": "halt", "type": "stop"})
+    submit(draft.go("steps/halt/"), "Save", {"f.when": "{{true}}", "f.output": "No."})
+    form = draft.go("steps/judge/")
+    assert "{{steps.order.output}}" in form and "{{steps.pay.output}}" not in form
+    form = draft.go("settings/")
+    assert "{{steps.pay.output}}" in form and "{{steps.halt.output}}" not in form
+
+
+def test_a_drafts_pages_keep_the_sections_menu(edit):
+    assert 'href=""' not in edit("refund").html
+
+
 def test_an_error_is_beside_its_step_and_its_field_and_the_graph_stays(edit):
     draft = edit("refund")
     form = submit(draft.follow("pay"), "Save", {"f.input.amount": "{{steps.order.output.amont}}"})
