@@ -34,8 +34,8 @@ EVENT_OF: dict[str, str] = {
 }
 """A run that an open circuit turned away is left to that circuit's alert."""
 
-_IN_ERROR = Q(status="failed") | Q(status="completed", degraded=True)
-_COLUMNS = ("pk", "tenant", "status", "error_type", "mode", "ended_at")
+_IN_ERROR = (Q(status="failed") | Q(status="completed", degraded=True)) & Q(mode="live")
+_COLUMNS = ("pk", "tenant", "status", "error_type", "ended_at")
 
 
 def recent(notes: dict[str, Json], now: datetime) -> Iterator[tuple[str, str, str, Json]]:
@@ -85,9 +85,9 @@ def _read(agent: str, since: datetime, most: int, lasted: list[Json]) -> list[Js
     rows = list(errors.values_list(*_COLUMNS)[:most])
     is_cut = len(rows) == most and rows[-1][-1] >= since
     groups: dict[tuple[str, str], list[str]] = {}
-    for run_id, tenant, status, error, mode, ended_at in {x[0]: x for x in rows + lasted}.values():
+    for run_id, tenant, status, error, ended_at in {x[0]: x for x in rows + lasted}.values():
         event = EVENT_OF.get(error) if status == "failed" else "fallback"
-        if event and mode == "live" and ended_at >= since:
+        if event and ended_at >= since:
             groups.setdefault((tenant, event), []).append(run_id)
     # The name of a tool or a model is in an event's clear header, so nothing is decrypted.
     calls = Event.objects.filter(

@@ -15,7 +15,7 @@ from standardwebhooks import Webhook
 
 from console.cli import bizbuddy
 from harness import chores
-from harness.alerts import backlogs, board, troubles, watch
+from harness.alerts import backlogs, board, failures, troubles, watch
 from harness.insights import health, overview
 from harness.models import Action, Agent, Approval, Certificate, Rollup, Run, ids
 from harness.models.alerts import Alert, ChannelState, Silence
@@ -145,6 +145,16 @@ def test_only_live_runs_count(world):
     Run.objects.filter(agent="refund").update(mode="unreleased")
     Approval.objects.update(created_at=timezone.now() - timedelta(hours=1))
     assert look() == [("5xx", "a")]
+
+
+def test_replays_neither_crowd_out_a_live_failure_nor_add_to_it(world, monkeypatch):
+    monkeypatch.setattr(failures, "RUNS_AT_ONCE", 10)  # two of each agent's
+    failing(world, Answer(status=401))
+    run = world.invoke("a")
+    for _ in range(2):
+        assert world.post("olivia", f"/runs/{run['run_id']}/replay", {}).data["status"] == "failed"
+    assert look() == [("authentication", "a")]
+    assert Alert.objects.get().facts == {"count": 1, "more": False, "target": "look"}
 
 
 @pytest.mark.parametrize("minutes", [9, 600])

@@ -3,7 +3,8 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from harness.models import Ending, Run
-from harness.stats import totals
+from harness.models.metrics import Total, Unexported
+from harness.stats import rollups, totals
 from harness.telemetry import metrics
 from tests.integration.pages.scenes import control
 from tests.support.agents import read
@@ -80,6 +81,21 @@ def test_a_run_that_is_not_live_costs_money_but_is_no_traffic(world):
     now = Scraped(world)
     assert now.total("runs_total") == now.total("calls_total") == 0
     assert now.by("tokens_total", "mode") == {"unreleased": 15}
+
+
+def test_a_replay_and_an_imported_run_count_in_no_metric_and_have_no_spans(world, settings):
+    def totals_now():
+        rollups.roll_up()
+        return list(Total.objects.filter(metric__startswith="bizbuddy").order_by("pk").values())
+
+    world.release()
+    run_id, before = refunded(world)["run_id"], totals_now()
+    settings.BIZBUDDY = settings.BIZBUDDY | {"otlp_url": world.shop.url}
+    exported = world.post("adam", f"/runs/{run_id}/export", {}).data
+    assert world.post("adam", "/runs/import", exported).data["mode"] == "imported"
+    assert world.post("adam", f"/runs/{run_id}/replay", {}).data["mode"] == "replay"
+    assert before and totals_now() == before
+    assert not Unexported.objects.exclude(run=run_id).exists()
 
 
 def test_no_label_comes_from_a_tenant_a_caller_a_model_or_an_item(world):
