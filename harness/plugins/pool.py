@@ -26,6 +26,7 @@ MAX_PROCESSES = 16
 KEPT = 2  # of a warm version: one to call, and an unused spare that any tenant can have
 MAX_STARTING = 2  # loading is work for the CPU, which the runs need too
 IDLE_SECONDS = 120.0
+SPARE_AFTER = 1.0  # idle seconds, after which a process gives way to any call in a full pool
 TEND_SECONDS = 2.0
 
 log = logging.getLogger(__name__)
@@ -79,7 +80,6 @@ class Pool:
                 raise Failure(ErrorType.INTERNAL, f"{self.plugin} was unloaded")
             self._waiting.append(waiter := _Waiter(tenant, threads.Mailbox()))
             self._make_room()
-            self._grow()
         if (given := waiter.turn.get(deadline - time.time())) is None:
             with self._lock:
                 if (given := waiter.turn.get(0)) is None:
@@ -94,8 +94,7 @@ class Pool:
         with self._lock:
             if process.reusable and not (self._closed or self._is_owed_elsewhere(process)):
                 self._offer(process)
-                if self._make_room():
-                    self._grow()
+                self._make_room()
                 return
             self._forget(process)
             if self._waiting or not (self._unused() or self._starting):
@@ -130,22 +129,24 @@ class Pool:
 
     def _is_owed_elsewhere(self, process: Process) -> bool:
         """Or a busy tenant would keep a full pool to itself, passing processes between its calls."""
-        is_full = self.size >= MAX_PROCESSES and not self._starting
-        if not (is_full and self._waiting and process in self._tenants):
+        if self.size < MAX_PROCESSES or self._starting or not self._waiting:
             return False
         held = Counter(self._tenants.values())
         first = held[self._waiting[0].tenant]
         return not first or held[self._tenants[process]] > first + 1
 
-    def _make_room(self) -> bool:
-        """Whatever is idle while calls wait is another tenant's. The oldest gives way."""
-        is_stuck = len(self._waiting) > self._starting and self._starting < MAX_STARTING
-        if not (is_stuck and self._idle):
-            return False
-        if self.size >= MAX_PROCESSES:
-            self._forget(oldest := self._idle.pop(0))
-            threads.spawn(oldest.stop)
-        return True
+    def _make_room(self) -> None:
+        """For calls that wait. Whatever is idle meanwhile is another tenant's, and may give way."""
+        if len(self._waiting) <= self._starting or self._starting >= MAX_STARTING:
+            return
+        if self.size >= MAX_PROCESSES and self._idle:
+            oldest, served = self._idle[0], set(self._tenants.values())
+            # A tenant that has a process can usually wait for it, which is cheaper than a start.
+            is_spare = time.monotonic() - oldest.idle_since > SPARE_AFTER
+            if is_spare or sum(x.tenant not in served for x in self._waiting) > self._starting:
+                self._forget(self._idle.pop(0))
+                threads.spawn(oldest.stop)
+        self._grow()
 
     def _fail_stranded(self, message: str) -> None:
         """Those whose tenant has no process that might become free."""
@@ -179,9 +180,7 @@ class Pool:
             self._starting, self.problem = self._starting - 1, ""
             if not self._closed:
                 self._offer(process)
-                if len(self._waiting) > self._starting:
-                    self._make_room()
-                    self._grow()
+                self._make_room()
                 return
             self._forget(process)
         process.stop()
@@ -203,6 +202,7 @@ class Pool:
                 retired = [process for process in idle if process not in self._idle]
                 for process in retired:
                     self._forget(process)
+                self._make_room()
             for process in retired:
                 process.stop()
             environments.note_use(self.plugin, self._home / environments.ROOT)

@@ -348,6 +348,20 @@ def test_more_tenants_than_processes_all_get_a_turn_and_share_none(pooled, monke
     assert len({pid for pid, _ in served}) == len(served) and processes.size <= 2
 
 
+def test_a_busy_tenant_gives_up_a_process_to_one_that_has_none(pooled, stub, monkeypatch):
+    monkeypatch.setattr(pool, "MAX_PROCESSES", 1)
+    call, processes = pooled
+    stub.on("/", gate := Gate({}))
+    with ThreadPoolExecutor() as threads:
+        calls = [threads.submit(call, tenant="acme", ask=True)]
+        gate.wait()
+        for tenant in ("beta", "acme"):
+            calls.append(threads.submit(call, tenant=tenant))
+            assert eventually(lambda: len(processes._waiting) == len(calls) - 1)
+        gate.open()
+        assert len({x.result() for x in calls}) == 3  # acme's second call didn't go first
+
+
 def test_a_tenant_hears_at_once_that_no_process_can_start_for_it(pooled, monkeypatch):
     call, _ = pooled
     pid = call(tenant="acme")
