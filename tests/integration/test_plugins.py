@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.template.loader import render_to_string
+from django.utils.html import strip_tags
 
 from harness import conf
 from harness.calls.context import Attempt
@@ -121,6 +122,15 @@ def test_a_plugin_reaches_neither_the_data_folder_nor_an_unlisted_server(world, 
     shown = render_to_string("plugins/call.html", {"e": event, "p": event["payload"]})
     assert "Not allowed to connect to" in shown and stub.url.removeprefix("http://") in shown
     assert f"{round(event['usage']['memory_kb'] / 1024)} MB of memory" in shown
+
+
+def test_a_connection_reads_differently_from_a_plugins_own_note():
+    facts = {"host": "rates.example", "port": 8443, "address": "127.0.0.1"}
+    notes = [{"message": "Connected", "facts": facts, "by": "harness"}, {"message": "<Connected>"}]
+    shown = render_to_string("plugins/call.html", {"e": {"usage": {}}, "p": {"notes": notes}})
+    assert " ".join(strip_tags(shown).split()) == (
+        "Connected to rates.example:8443 (127.0.0.1) The tool noted: &lt;Connected&gt;"
+    )
 
 
 def test_what_a_plugin_keeps_never_reaches_another_tenant(world):
