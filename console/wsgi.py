@@ -3,48 +3,44 @@
 import os
 import time
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from django.core.handlers.exception import convert_exception_to_response
-from django.core.handlers.wsgi import WSGIHandler
+from django.core.handlers.wsgi import WSGIRequest
 from django.core.wsgi import get_wsgi_application
+from django.urls import get_resolver
 from django.utils import translation
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "console.settings")
 
 
-class _WithoutMiddleware(WSGIHandler):
-    def load_middleware(self, is_async: bool = False) -> None:
-        self._view_middleware: list[Any] = []
-        self._template_response_middleware: list[Any] = []
-        self._exception_middleware: list[Any] = []
-        from console.api.metrics import count  # only now are the tables loaded
-
-        answer: Any = convert_exception_to_response(self._answer)
-
-        def counted(request: Any) -> Any:
-            began = time.perf_counter()
-            response = answer(request)
-            count(request, response, time.perf_counter() - began)
-            return response
-
-        self._middleware_chain = counted
-
-    def _answer(self, request: Any) -> Any:
-        response = self._get_response(request)  # type: ignore[attr-defined]
-        if response.status_code == 405:
-            from console.api.base import problem
-
-            allowed, response = (
-                response["Allow"],
-                problem(405, f"This call takes {response['Allow']}."),
-            )
-            response["Allow"] = allowed
-        return response
-
-
 _pages = get_wsgi_application()
-_api = _WithoutMiddleware()
+
+from console.api import metrics  # noqa: E402 - only now are the tables loaded
+from console.api.base import problem  # noqa: E402
+from harness.models import connections  # noqa: E402
+
+_resolve = lru_cache(maxsize=1024)(get_resolver().resolve)
+
+
+@convert_exception_to_response
+def _answer(request: Any) -> Any:
+    view, arguments, keywords = request.resolver_match = _resolve(request.path_info)
+    response = view(request, *arguments, **keywords)
+    if response.status_code == 405:
+        allowed, response = response["Allow"], problem(405, f"This call takes {response['Allow']}.")
+        response["Allow"] = allowed
+    return response
+
+
+def _api(environ: Any, start_response: Any) -> Iterable[bytes]:
+    request, began = WSGIRequest(environ), time.perf_counter()
+    response: Any = _answer(request)
+    metrics.count(request, response, time.perf_counter() - began)
+    start_response(f"{response.status_code} {response.reason_phrase}", list(response.items()))
+    connections.give_back()
+    return response if response.streaming else [response.content]
 
 
 def application(environ: Any, start_response: Any) -> Iterable[bytes]:

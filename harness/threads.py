@@ -1,5 +1,6 @@
 """Concurrency that is the same on gevent, in `serve` and `worker`, as on ordinary threads."""
 
+import contextvars
 import logging
 import os
 import queue
@@ -13,9 +14,16 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
+_patched = False
+_idle: list[Any] = []
+MOST_IDLE = 64
+
+
 def on_gevent() -> bool:
-    monkey = sys.modules.get("gevent.monkey")
-    return bool(monkey and monkey.is_module_patched("threading"))
+    global _patched
+    if not _patched and (monkey := sys.modules.get("gevent.monkey")):
+        _patched = monkey.is_module_patched("threading")
+    return _patched
 
 
 def spawn(work: Callable[..., object], *arguments: Any) -> None:
@@ -23,6 +31,25 @@ def spawn(work: Callable[..., object], *arguments: Any) -> None:
         sys.modules["gevent"].spawn_raw(work, *arguments)  # a tenth of a patched Thread's cost
     else:
         threading.Thread(target=work, args=arguments, daemon=True).start()
+
+
+def hire(work: Callable[..., object], *arguments: Any) -> None:
+    """As `spawn`, for work that leaves nothing behind in its thread, which may be used again."""
+    if _idle:
+        waiter = _idle.pop()
+        waiter.hub.loop.run_callback(waiter.switch, (work, arguments))
+    else:
+        spawn(_work_on, work, arguments)
+
+
+def _work_on(work: Callable[..., object], arguments: tuple[Any, ...]) -> None:
+    while True:
+        contextvars.Context().run(work, *arguments)
+        del work, arguments
+        if not _patched or len(_idle) >= MOST_IDLE:
+            return
+        _idle.append(waiter := sys.modules["gevent.hub"].Waiter())
+        work, arguments = waiter.get()
 
 
 def aside(work: Callable[[], T]) -> T:
@@ -64,13 +91,14 @@ class Batcher(Generic[T]):
 
     def __init__(self, handle: Callable[[list[T]], None], most: int, rest: float = 0) -> None:
         self._handle, self._most, self._rest = handle, most, rest
-        self._mailboxes: dict[int, Mailbox[T]] = {}  # by process: threads don't survive a fork
+        self._mailboxes: dict[None, Mailbox[T]] = {}  # a dict, for its atomic setdefault
+        os.register_at_fork(after_in_child=self._mailboxes.clear)  # threads don't survive a fork
 
     def add(self, item: T) -> None:
-        mailbox = self._mailboxes.get(os.getpid())
+        mailbox = self._mailboxes.get(None)
         if mailbox is None:
             new: Mailbox[T] = Mailbox()
-            if (mailbox := self._mailboxes.setdefault(os.getpid(), new)) is new:
+            if (mailbox := self._mailboxes.setdefault(None, new)) is new:
                 spawn(self._serve, mailbox)
         mailbox.put(item)
 

@@ -43,6 +43,36 @@ def parse(data: bytes) -> Json:
     if b"\\ud" in data or b"\\uD" in data:
         # Half an emoji, as left by a system that cuts text by UTF-16 units, has no UTF-8 form.
         data = _ESCAPE.sub(lambda found: rb"\ufffd" if found["lone"] else found[0], data)
+    too_deep = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
+    try:
+        data = data.removeprefix(b"\xef\xbb\xbf")
+        try:
+            value = _decode_plain(data)
+        except _HasExponent:
+            value = _decode_with_room(data)
+    except RecursionError:
+        raise ValueError(too_deep) from None
+    except msgspec.MsgspecError as error:
+        raise ValueError(str(error)) from None
+    if data.count(b"{") + data.count(b"[") > MAX_DEPTH and _deeper_than(MAX_DEPTH, value):
+        raise ValueError(too_deep)
+    return value
+
+
+class _HasExponent(Exception):
+    pass
+
+
+def _plain_number(text: str) -> Decimal:
+    if "e" in text or "E" in text:
+        raise _HasExponent
+    return number(text)
+
+
+_decode_plain = msgspec.json.Decoder(float_hook=_plain_number).decode
+
+
+def _decode_with_room(data: bytes) -> Json:
     room = len(data) + MAX_GROWTH
 
     def bounded(text: str) -> Decimal:
@@ -54,16 +84,7 @@ def parse(data: bytes) -> Json:
             )
         return value
 
-    too_deep = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
-    try:
-        value = msgspec.json.Decoder(float_hook=bounded).decode(data.removeprefix(b"\xef\xbb\xbf"))
-    except RecursionError:
-        raise ValueError(too_deep) from None
-    except msgspec.MsgspecError as error:
-        raise ValueError(str(error)) from None
-    if data.count(b"{") + data.count(b"[") > MAX_DEPTH and _deeper_than(MAX_DEPTH, value):
-        raise ValueError(too_deep)
-    return value
+    return msgspec.json.Decoder(float_hook=bounded).decode(data)
 
 
 def _deeper_than(limit: int, value: Json) -> bool:

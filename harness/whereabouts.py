@@ -1,10 +1,11 @@
 """Which run, and which call in it, this thread is working for. Log lines are marked with it."""
 
 from contextvars import ContextVar
-from typing import NamedTuple
+
+from msgspec import Struct
 
 
-class Whereabouts(NamedTuple):
+class Whereabouts(Struct, frozen=True):
     trace_id: str
     run_id: str
     address: str = ""

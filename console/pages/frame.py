@@ -90,7 +90,7 @@ def _menu(viewer: Principal, path: str) -> dict[str, Any]:
         for section in shown
         if section
     ]
-    return {"menu": menu, "tabs": tabs}
+    return {"menu": menu, "menu_tabs": tabs}
 
 
 def _sections(viewer: Principal, approvals: _Page) -> list[list[_Page]]:

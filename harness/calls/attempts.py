@@ -6,8 +6,9 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import NoReturn, TypeAlias
+
+from msgspec import Struct
 
 from harness import whereabouts
 from harness.calls.context import CALLING, Attempt, Context, Job, Pending
@@ -31,8 +32,7 @@ Prepare: TypeAlias = Callable[[Call | None], tuple[dict[str, Json], Perform]]
 log = logging.getLogger(__name__)
 
 
-@dataclass(slots=True)
-class Terms:
+class Terms(Struct):
     target: str
     circuit: circuits.Key
     attempts: int
@@ -166,7 +166,7 @@ def _start(
     failures, in_doubt, clock = call.failures, call.in_doubt, context.effects.clock
 
     # Undoing is never cut short by a quota, and neither is settling a write in doubt.
-    rationed = guarded and not context.state.halt
+    rationed = attempt.rationed = guarded and not (context.state.halt or in_doubt)
     # The first turn with a model has the step's own address.
     where = f"{address}/1" if "estimate" in first and "/" not in address else address
     here = whereabouts.Whereabouts(attempt.trace_id, context.identity.id, where)
@@ -182,11 +182,11 @@ def _start(
             if rationed and "in_doubt" not in entry.payload and (failures + 1) % terms.ways == 0:
                 _ration_retry(entry.payload, attempt.agent)
         took = attempt.usage["ms"] = round((time.perf_counter() - began) * 1000)
-        log.info("%s: %s in %d ms", terms.target, failure.type if failure else "answered", took)
-        whereabouts.current.reset(outside)
         if guarded:
             error_type = failure.type if failure else None
-            circuits.note(terms.circuit, attempt.usage["ms"], error_type, probe)
+            log.info("%s: %s in %d ms", terms.target, error_type or "answered", took)
+            circuits.note(terms.circuit, took, error_type, probe)
+        whereabouts.current.reset(outside)
         entry.address, entry.target, entry.usage = address, terms.target, attempt.usage
         if entry.kind == Kind.CHILD_STARTED:
             entry.usage = {}  # the child is billed for itself

@@ -1,9 +1,11 @@
 """What a step can see and do."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
+
+from msgspec import Struct
 
 from harness.dsl import plan
 from harness.dsl.config import Egress
@@ -48,15 +50,14 @@ class Pending(Exception):
         )
 
 
-class Job(NamedTuple):
+class Job(Struct):
     """A call to make once its start is committed. It may run on any thread."""
 
     address: str
     perform: Callable[[], Entry]
 
 
-@dataclass(slots=True)
-class Attempt:
+class Attempt(Struct):
     """What an effect is told about the attempt that it makes."""
 
     run: dict[str, Json]
@@ -67,8 +68,9 @@ class Attempt:
     address: str = ""
     agent: str = ""
     on_text: Callable[[str], None] | None = None  # set if someone is watching the answer come
-    notes: list[Json] = field(default_factory=list)  # what a tool wants in the trail
-    usage: dict[str, Json] = field(default_factory=dict)  # the effect adds to it
+    notes: list[Json] = []  # what a tool wants in the trail
+    usage: dict[str, Json] = {}  # the effect adds to it
+    rationed: bool = False  # quotas may refuse it; never an undoing, or a write in doubt
     retried_at: int = 0  # when an operator last retried the run, whose attempts then count anew
 
 

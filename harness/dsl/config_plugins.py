@@ -31,7 +31,7 @@ def _requirement(given: str) -> str:
 
 
 def _host(given: str) -> str:
-    if not _HOST.fullmatch(given.lower()):
+    if not (_HOST.fullmatch(given.lower()) and 0 < int(given.partition(":")[2] or 443) < 65536):
         raise ValueError("write a host, with its port unless that is 443: api.example.com:8443")
     return given.lower()
 

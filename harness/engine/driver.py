@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 from harness import threads
@@ -59,10 +60,13 @@ class Driver:
         self.crashes = 0
         self.released = False
         self._outlook = Outlook(more=True)
-        self._mailbox: threads.Mailbox[Entry] = threads.Mailbox()
         self._in_flight: set[str] = set()
         self._arrived: list[Entry] = []  # results are kept until committed, whatever is redone
         self._stale = False
+
+    @cached_property
+    def _mailbox(self) -> threads.Mailbox[Entry]:
+        return threads.Mailbox()
 
     def begin(self, journal: Journal) -> None:
         self.journal = journal
@@ -208,13 +212,14 @@ class Driver:
         if len(jobs) == 1 and not (self._in_flight or outlook.timer or outlook.more):
             self._arrived = [jobs[0].perform()]  # the usual case needs no second thread
         else:
+            mailbox = self._mailbox
             for job in jobs:
                 self._in_flight.add(job.address)
-                threads.spawn(self._perform, job)
+                threads.hire(self._perform, job)
             timeout = (
                 None if outlook.timer is None else (outlook.timer - context.effects.clock()) / 1000
             )
-            news = self._mailbox.take(0 if outlook.more else timeout)
+            news = mailbox.take(0 if outlook.more else timeout)
             self._arrived = [entry for entry in news if entry is not _LOOK]
             self._stale = len(news) > len(self._arrived)
             self._in_flight.difference_update(entry.address for entry in self._arrived)

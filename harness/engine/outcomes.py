@@ -1,7 +1,8 @@
 """Where a run stands, as its caller and the API see it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from harness.journal import events, masking, reader
 from harness.journal.events import Kind
@@ -12,8 +13,7 @@ from harness.values import Json
 from harness.versions import plans
 
 
-@dataclass(slots=True)
-class Outcome:
+class Outcome(Struct):
     run: Run | Identity
     now: Run | Projection
     end: dict[str, Json]

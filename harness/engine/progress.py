@@ -1,7 +1,8 @@
 """A run's phases: its turn, its steps, winding up, on_failure, the answer, on_success."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from harness.calls.attempts import error_of
 from harness.calls.context import Context, Pending
@@ -18,8 +19,7 @@ from harness.models.runs import Reason
 OUT_OF_TIME = "the run ran out of time"
 
 
-@dataclass(slots=True)
-class Outlook:
+class Outlook(Struct):
     """What the run needs next, beside the results of its calls."""
 
     waits: Collection[Pending] = ()

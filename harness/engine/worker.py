@@ -109,7 +109,7 @@ class Worker:
         except BaseException:
             self._dismiss(new)
             raise
-        threads.spawn(self._drive, new, None)
+        threads.hire(self._drive, new, None)
         return True
 
     def _can_take(self, run: Identity) -> bool:
@@ -207,7 +207,7 @@ class Worker:
         new = self._enlist(loaded.run.id, loaded.run.agent)
         if loaded.run.crashes >= claims.SUSPECT_AFTER:
             self._suspect = new
-        threads.spawn(self._drive, new, loaded)
+        threads.hire(self._drive, new, loaded)
 
     def _drive(self, its_driver: Driver, loaded: Loaded | None) -> None:
         run = loaded.run if loaded else its_driver.journal.identity

@@ -1,10 +1,12 @@
 """What a model's tokens cost: its `price` in the config, or else the published one."""
 
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
+from subprocess import SubprocessError
 from typing import TYPE_CHECKING, NamedTuple
 
 from harness.dsl import plan
@@ -17,10 +19,12 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, TieredPrices
 
 _MILLION = 1_000_000
+_ASKS_AGAIN_AFTER = 60
 _ANY_LENGTH = 10**12
 # Anthropic, the one protocol that reports cache writes, bills them at this much of the input price.
 _CACHE_WRITE = Decimal("1.25")
 _listings: dict[str, "ModelInfo | None"] = {}
+_failed: dict[str, float] = {}  # until then, the price counts as unknown
 _looking_up = threading.Lock()
 
 
@@ -92,7 +96,12 @@ def _listing(model: plan.Model) -> "ModelInfo | None":
             return None
         with _looking_up:
             if model.endpoint not in _listings:
-                _listings[model.endpoint] = look_up(
-                    str(connection["model"]), connection["base_url"]
-                )
+                if time.monotonic() < _failed.get(model.endpoint, 0):
+                    return None
+                try:
+                    found = look_up(str(connection["model"]), connection["base_url"])
+                except (OSError, SubprocessError):  # such as when memory is short
+                    _failed[model.endpoint] = time.monotonic() + _ASKS_AGAIN_AFTER
+                    return None
+                _listings[model.endpoint] = found
     return _listings[model.endpoint]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from django.db import transaction
 from django.db.models import Q, Sum
 from django.utils import timezone
+from msgspec import Struct
 
 from harness import cache
 from harness.errors import ErrorType, Failure
@@ -40,7 +41,7 @@ class Open(Failure):
         super().__init__(ErrorType.CIRCUIT_OPEN, f"the circuit of {circuit.name} is open: {why}")
 
 
-class _Seen(NamedTuple):
+class _Seen(Struct, gc=False):
     key: Key
     at: float
     milliseconds: int
@@ -101,7 +102,8 @@ def flush() -> None:
     counts: dict[tuple[object, ...], list[int]] = defaultdict(lambda: [0, 0])
     times: dict[tuple[object, ...], list[int]] = defaultdict(lambda: [0, 0])
     by_model: dict[str, list[tuple[float, int, bool]]] = defaultdict(list)
-    for key, at, milliseconds, error, _ in seen:
+    for each in seen:
+        key, at, milliseconds, error = each.key, each.at, each.milliseconds, each.error
         if key.target.startswith("model:") and error not in _OUR_OWN_REFUSALS:
             by_model[key.target.removeprefix("model:")].append((at, milliseconds, bool(error)))
         count = counts[*key, int(at // SLOT)]

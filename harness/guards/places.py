@@ -25,10 +25,11 @@ SPARE_KEPT_FOR = 30.0  # seconds without use
 class Places:
     def __init__(self, agent: str, name: str) -> None:
         self.agent, self.name = agent, name
-        self.in_use = self._held = self._peak = self._noted = self._minute = 0
-        self._are_few = False
+        self._free: list[None] = []  # taking one and giving it back are atomic, so need no lock
+        self._held = self._peak = self._noted = self._minute = 0
         self._holder = secrets.token_hex(8)
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # on how many are held
+        self._may_keep_spare = True
         self._refused_until = self._renewed_at = self._used_at = 0.0
 
     @property
@@ -37,15 +38,14 @@ class Places:
         return limit
 
     def take(self) -> bool:
-        limit = self.limit
-        with self._lock:
-            self._are_few = limit < quotas.PORTIONS  # so few that no process may keep a spare
-            if self.in_use >= min(self._held, limit) and not self._ask_for_more(limit):
+        try:
+            self._free.pop()
+        except IndexError:
+            if not self._ask_for_more():
                 return False
-            self.in_use += 1
-            if self.in_use > self._peak:
-                self._peak = self.in_use
-            return True
+        if (in_use := self._held - len(self._free)) > self._peak:
+            self._peak = in_use
+        return True
 
     def wait_for_one(self, until: float) -> None:
         while not self.take():
@@ -54,28 +54,40 @@ class Places:
             time.sleep(ASKS_AGAIN_AFTER / 2)
 
     def give_back(self) -> None:
-        with self._lock:
-            self.in_use -= 1
+        self._free.append(None)
+        if not self._may_keep_spare:
             self._refused_until = 0
-        if self._are_few:
             with suppress(*connections.OUTAGE):  # then it goes back with the next renewal
                 self._keep_spare(0)
 
-    def _ask_for_more(self, limit: int) -> bool:
-        if self.in_use >= limit or time.monotonic() < self._refused_until:
-            return False
-        with connections.borrowed(), transaction.atomic():
-            counters.add(
-                Share, ("agent", "name", "holder"), ("held",), {(self.agent, self.name, ""): [0]}
-            )
-            others = self._live().exclude(holder=self._holder).aggregate(n=Sum("held", default=0))
-            free = limit - others["n"] - self.in_use
-            if free > 0:
+    def _ask_for_more(self) -> bool:
+        """One of them is the caller's."""
+        limit = self.limit
+        with self._lock:
+            with suppress(IndexError):
+                self._free.pop()  # another thread has just asked
+                return True
+            self._note_limit(limit)
+            if self._held >= limit or time.monotonic() < self._refused_until:
+                return False
+            with connections.borrowed(), transaction.atomic():
+                lock = {(self.agent, self.name, ""): [0]}
+                counters.add(Share, ("agent", "name", "holder"), ("held",), lock)
+                others = self._live().exclude(holder=self._holder)
+                free = limit - self._held - others.aggregate(n=Sum("held", default=0))["n"]
                 # Less as they run short, so that no number of idle processes can hold them all.
-                self._store(self.in_use + (min(limit // quotas.PORTIONS, free // 16) or 1))
-        if free <= 0:
-            self._refused_until = time.monotonic() + ASKS_AGAIN_AFTER
-        return bool(free > 0)
+                more = (min(limit // quotas.PORTIONS, free // 16) or 1) if free > 0 else 0
+                if more:
+                    self._store(self._held + more)
+            if not more:
+                self._refused_until = time.monotonic() + ASKS_AGAIN_AFTER
+                return False
+            self._held += more
+            self._free += [None] * (more - 1)
+            return True
+
+    def _note_limit(self, limit: int) -> None:
+        self._may_keep_spare = limit >= max(quotas.PORTIONS, self._held)
 
     def _live(self) -> QuerySet[Share]:
         lapsed = Now() - timedelta(seconds=conf.current().lease)
@@ -87,17 +99,19 @@ class Places:
             Share.objects.filter(**which).delete()
         elif not Share.objects.filter(**which).update(held=held, seen_at=Now()):
             Share.objects.create(held=held, **which)
-        self._held, self._renewed_at = held, time.monotonic()
+        self._renewed_at = time.monotonic()
 
-    def _keep_spare(self, most: int, renew: bool = False) -> None:
+    def _keep_spare(self, most: int) -> None:
         with self._lock, connections.borrowed():
-            if self._held > self.in_use + most or (renew and self._held):
-                self._store(min(self._held, self.in_use + most))
+            with suppress(IndexError):
+                while len(self._free) > most:
+                    self._free.pop()
+                    self._held -= 1
+            self._store(self._held)
 
     def renew(self, *, leaving: bool) -> None:
         now, minute = time.monotonic(), quotas.this_minute()
-        with self._lock:
-            peak, self._peak = self._peak, self.in_use
+        peak, self._peak = self._peak, self._held - len(self._free)
         if minute != self._minute:
             self._minute, self._noted = minute, 0
         if peak > self._noted:  # the processes' peaks add up
@@ -106,10 +120,12 @@ class Places:
         if peak:
             self._used_at = now
         if self._held:
+            self._note_limit(limit := self.limit)
             is_idle = leaving or now - self._used_at > SPARE_KEPT_FOR
-            is_due = now - self._renewed_at > conf.current().lease / 3
-            if is_idle or is_due or self._held > self.limit:
-                self._keep_spare(0 if is_idle else self.limit // quotas.PORTIONS, renew=True)
+            if is_idle or (self._free and not self._may_keep_spare):
+                self._keep_spare(0)
+            elif now - self._renewed_at > conf.current().lease / 3:
+                self._keep_spare(limit // quotas.PORTIONS)
 
 
 _all: dict[tuple[str, str], Places] = {}

@@ -56,7 +56,7 @@ def _stored(key: _Key) -> int:
 
 
 _approved, _used = Fresh(_load), Fresh(_load_use)
-_lock = threading.Lock()
+_lock, _ticket_lock = threading.Lock(), threading.Lock()
 _sums: Counter[_Key] = Counter()
 _peaks: dict[_Key, int] = {}
 _tickets: dict[str, tuple[_Key, int, int]] = {}  # by agent: those left, and the quota that ran out
@@ -77,14 +77,14 @@ def add_use(agent: str, name: str, amount: int) -> None:
 
 def may_retry(agent: str) -> bool:
     limit, key = of(agent).retries_per_minute, (agent, _TICKETS, this_minute())
-    with _lock:
+    with _ticket_lock:
         held_for, left, ran_out_at = _tickets.get(agent, (key, 0, -1))
         left, ran_out_at = (left, ran_out_at) if held_for == key else (0, -1)
         if not left and ran_out_at != limit:
             left = _take_tickets(key, limit)
             ran_out_at = -1 if left else limit
         _tickets[agent] = key, max(left - 1, 0), ran_out_at
-        _sums[agent, "retries_per_minute", key[2]] += left > 0
+    add_use(agent, "retries_per_minute", left > 0)
     return left > 0
 
 
@@ -96,20 +96,22 @@ def _take_tickets(key: _Key, limit: int) -> int:
     return granted
 
 
-def plugin_limits(agent: str) -> tuple[int, int]:
-    """The CPU seconds and megabytes that the next call may use. Raises Failure if it may not run."""
-    quotas, key = of(agent), (agent, "plugin_cpu_per_minute", this_minute())
-    if _used(key) + _sums[key] >= quotas.plugin_cpu_per_minute * 1000:
+def check_plugin_cpu(agent: str) -> None:
+    key = agent, "plugin_cpu_per_minute", this_minute()
+    if _used(key) + _sums[key] >= of(agent).plugin_cpu_per_minute * 1000:
         raise exceeded(agent, "plugin_cpu_per_minute")
-    return quotas.plugin_cpu_per_call, quotas.plugin_memory
 
 
 def note_plugin_call(agent: str, cpu_ms: int, memory_kb: int) -> None:
-    minute = this_minute()
+    add_use(agent, "plugin_cpu_per_minute", cpu_ms)
+    note_peak(agent, "plugin_cpu_per_call", cpu_ms)
+    note_peak(agent, "plugin_memory", memory_kb >> 10)
+
+
+def note_peak(agent: str, name: str, amount: int) -> None:
+    key = agent, name, this_minute()
     with _lock:
-        _sums[agent, "plugin_cpu_per_minute", minute] += cpu_ms
-        for name, amount in (("plugin_cpu_per_call", cpu_ms), ("plugin_memory", memory_kb >> 10)):
-            _peaks[agent, name, minute] = max(_peaks.get((agent, name, minute), 0), amount)
+        _peaks[key] = max(_peaks.get(key, 0), amount)
 
 
 def exceeded(agent: str, name: str) -> Failure:
@@ -126,7 +128,12 @@ def flush() -> None:
     if not (sums or peaks):
         return
     with connections.borrowed():
-        _add(dict.fromkeys(peaks, 0) | sums)
+        try:
+            _add(dict.fromkeys(peaks, 0) | sums)
+        except connections.OUTAGE:
+            with _lock:
+                _sums.update(sums)
+            raise
         for (agent, name, minute), amount in peaks.items():
             rows = QuotaUse.objects.filter(agent=agent, name=name, minute=minute)
             rows.filter(amount__lt=amount).update(amount=amount)

@@ -8,6 +8,7 @@ pay[3]/fallback  a call made on the step's behalf
 """
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 _UNIT = re.compile(r"([^\[/]*)(?:\[(\d+)\])?")
@@ -24,6 +25,7 @@ class Unit(NamedTuple):
         return self.step if self.item is None else f"{self.step}[{self.item}]"
 
 
+@lru_cache(maxsize=4096)
 def unit_of(address: str) -> Unit:
     found = _UNIT.match(address)
     assert found

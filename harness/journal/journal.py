@@ -53,6 +53,7 @@ class Journal:
         self._alerted: set[str] = set()
         self._unbilled: list[Entry] = []
         self._head = head
+        self._committed: Projection | None = None
         self._pending: list[Stored] = []
 
     @classmethod
@@ -136,6 +137,9 @@ class Journal:
         if ends or not projection.owner:
             write.bill, projection.billed = bills.of(self._unbilled), self.seq
             write.counts = ends or (projection.status != "queued" and self.seq > self._billed)
+        if last := self._committed:
+            last.seq, last.head = self.seq, self._head
+            write.only_events = bool(last.owner) and last == projection
         give_up, pause = time.monotonic() + ACCEPT_PATIENCE, 0.05
         while True:
             try:
@@ -151,7 +155,7 @@ class Journal:
                 time.sleep(pause)
                 pause = min(pause * 2, 1.0)
         self.fence = Fence(projection.owner, self._head, self.fence.signals if self.fence else 0)
-        self._pending, self.also, self._inserts = [], [], {}
+        self._pending, self.also, self._inserts, self._committed = [], [], {}, projection
         if projection.billed != self._billed:
             self._billed, self._unbilled = projection.billed, []
 

@@ -1,10 +1,11 @@
 """A run's state: a fold over its events, and nothing else."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import TypeAlias
+
+from msgspec import Struct
 
 from harness.journal import masking
 from harness.journal.addresses import unit_of
@@ -15,8 +16,7 @@ from harness.values import Json
 Error: TypeAlias = dict[str, Json]  # type and message
 
 
-@dataclass(slots=True)
-class Call:
+class Call(Struct):
     """All the attempts at one address. They share the first one's input and key."""
 
     target: str
@@ -52,8 +52,7 @@ class Call:
             )
 
 
-@dataclass(slots=True)
-class Question:
+class Question(Struct):
     id: str
     input: Json
     expires_at: int
@@ -65,8 +64,7 @@ class Question:
     comment: str = ""
 
 
-@dataclass(slots=True)
-class Result:
+class Result(Struct):
     status: str  # completed, skipped or failed
     output: Json = None
     error: Error | None = None
@@ -85,7 +83,9 @@ class RunState:
         self.timers: dict[str, int] = {}
         self.results: dict[str, Result] = {}
         self.steps: dict[str, Json] = {}  # what expressions read as `steps`
-        self.repeats: Counter[str] = Counter()  # writes that were undone, and so need a new key
+        self.repeats: dict[str, int] = defaultdict(
+            int
+        )  # writes that were undone, and so need a new key
         self.turn = ""  # awaited, or taken
         self.halt: dict[str, Json] | None = None
         self.end: dict[str, Json] | None = None
@@ -93,7 +93,7 @@ class RunState:
         self.tokens, self.cost = 0, Decimal(0)
         self.reserved: dict[str, Json] = {}  # the tokens and cost that calls in flight may use
         self.stopped: dict[str, Json] = {}  # loops at a limit
-        self.more_turns: Counter[str] = Counter()
+        self.more_turns: dict[str, int] = defaultdict(int)
         self.more_budget: dict[str, Json] = {"tokens": 0, "cost": 0}
         self.repeats_allowed_until: dict[str, int] = {}
         self.waits_for_people = 0
@@ -312,7 +312,8 @@ class RunState:
         def forgotten(address: str) -> bool:
             return unit_of(address).address in units
 
-        self.repeats.update(filter(forgotten, self.written))
+        for address in filter(forgotten, self.written):
+            self.repeats[address] += 1
         self.written = [address for address in self.written if not forgotten(address)]
         for table in (self.calls, self.timers, self.results, self.steps):
             for address in list(filter(forgotten, table)):

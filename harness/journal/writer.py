@@ -5,36 +5,36 @@ from contextlib import suppress
 from typing import TypeAlias
 
 from django.db import Error, connection, transaction
+from django.db import connections as databases
 
 from harness.journal import batch_postgresql, batch_sqlite
+from harness.journal.prepared import Prepared
 from harness.journal.writes import Write
 from harness.models import connections
-from harness.threads import Batcher, Mailbox
+from harness.threads import Batcher
+from harness.waiting import Promise
 
 MAX_BATCH = 200  # their ids must fit in one notification, of 8,000 bytes
 
-_Pending: TypeAlias = tuple[Write, Mailbox[bool | Exception]]
+_Pending: TypeAlias = tuple[Write, Promise[bool | Exception]]
 _thread = threading.local()
 
 
 def commit(write: Write) -> bool:
     """Returns after the commit: True if it was stored, False if its fence no longer held."""
-    answer: Mailbox[bool | Exception] = Mailbox()
+    answer: Promise[bool | Exception] = Promise()
     _batcher.add((write, answer))
-    result = answer.get()
-    if isinstance(result, Exception):
+    if isinstance(result := answer.get(), Exception):
         raise result
-    return bool(result)
+    return result
 
 
 def _handle(pending: list[_Pending]) -> None:
-    if not getattr(_thread, "connected", False):
-        connections.connect_directly(**batch_postgresql.CONNECTION_OPTIONS)
-        _thread.connected = True
     by_run = {entry[0].identity.id: entry for entry in reversed(pending)}
     try:
         won = _store([by_run[run_id][0] for run_id in sorted(by_run)])
     except Exception as error:
+        _thread.prepared = None
         with suppress(Error):
             connection.close()
         if len(pending) > 1 and not isinstance(error, connections.OUTAGE):
@@ -42,24 +42,34 @@ def _handle(pending: list[_Pending]) -> None:
                 _handle([entry])
         else:
             for _, answer in pending:
-                answer.put(error)
+                answer.keep(error)
         return
     for entry in pending:
         run_id = entry[0].identity.id
         # A stale driver in this very process may have a write in the batch too. One can win.
-        entry[1].put(run_id in won and by_run[run_id] is entry)
+        entry[1].keep(run_id in won and by_run[run_id] is entry)
 
 
 def _store(batch: list[Write]) -> set[str]:
-    postgresql = connections.is_postgresql()
-    if postgresql and not any(write.also for write in batch):
-        return batch_postgresql.store(batch)
+    prepared = getattr(_thread, "prepared", None) or _connect()
+    if prepared and not [write for write in batch if write.also]:
+        return batch_postgresql.store(prepared, batch)
     with transaction.atomic():
-        won = batch_postgresql.store(batch) if postgresql else batch_sqlite.store(batch)
+        won = batch_postgresql.store(prepared, batch) if prepared else batch_sqlite.store(batch)
         for write in batch:
             for store_more in write.also if write.identity.id in won else ():
                 store_more()
     return won
+
+
+def _connect() -> Prepared | None:
+    if not hasattr(_thread, "prepared"):
+        connections.connect_directly(**batch_postgresql.CONNECTION_OPTIONS)
+        _thread.prepared = None
+    if connections.is_postgresql():
+        _thread.prepared = Prepared(databases["default"])
+    prepared: Prepared | None = _thread.prepared
+    return prepared
 
 
 _batcher = Batcher(_handle, MAX_BATCH)

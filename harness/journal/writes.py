@@ -1,7 +1,6 @@
 """One run's part of a commit."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import datetime
 
 import msgspec
@@ -59,8 +58,7 @@ class Fence(msgspec.Struct, gc=False):
     signals: int
 
 
-@dataclass(slots=True)
-class Write:
+class Write(msgspec.Struct):
     identity: Identity
     fence: Fence | None  # None for a new run
     projection: Projection
@@ -70,3 +68,4 @@ class Write:
     bill: str = ""
     counts: bool = False  # it frees or ends the run with new events: to roll up, seal and feed
     announce: bool = False  # tell other processes, where a caller may be waiting
+    only_events: bool = False  # of the row, nothing changes but `seq` and `head`

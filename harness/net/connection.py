@@ -16,9 +16,11 @@ import httpx
 
 from harness.errors import ErrorType, Failure
 from harness.net.egress import Origin
+from harness.waiting import Descriptor
 
 MAX_REPLY_BYTES = 16 * 1024 * 1024
 _MAX_HEAD_BYTES = 256 * 1024
+_NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
 class ClosedUnanswered(Failure):
@@ -70,6 +72,8 @@ class Connection:
                     self._socket, server_hostname=origin.host
                 )
                 self.times["tls_ms"] = ms_since(began)
+            self._socket.settimeout(0)
+            self._ready = Descriptor(self._socket.fileno())
         except TimeoutError:
             raise Failure(ErrorType.TIMEOUT, f"connecting to {self.host} took too long") from None
         except OSError as error:
@@ -78,15 +82,35 @@ class Connection:
 
     def is_open(self) -> bool:
         """An idle connection has nothing to read. If it has, the server has hung up."""
-        self._socket.settimeout(0)
         try:
             self._socket.recv(1)
         except OSError as error:
-            return isinstance(error, BlockingIOError | ssl.SSLWantReadError)
+            return isinstance(error, _NOT_YET)
         return False
 
     def close(self) -> None:
+        self._ready.close()
         self._socket.close()
+
+    def _send(self, data: bytes | memoryview, deadline: float) -> None:
+        while True:
+            try:
+                sent = self._socket.send(data)
+            except _NOT_YET:
+                sent = 0
+            if sent == len(data):
+                return
+            data = memoryview(data)[sent:]
+            self._ready.wait(_left(deadline), to_write=True, to_read=False)
+
+    def _receive(self, deadline: float, wait: bool) -> bytes:
+        while True:
+            left = _left(deadline)
+            if not wait or self._ready.wait(left):
+                try:
+                    return self._socket.recv(65536)
+                except _NOT_YET:
+                    wait = True
 
     def exchange(
         self,
@@ -98,17 +122,16 @@ class Connection:
         self.reusable = False
         reply = RawReply(head_only)
         # A worker that was frozen must not send on waking: an operator may have sent it again.
-        if (left := deadline - time.time()) <= 0:
+        if deadline <= time.time():
             raise Failure(
                 ErrorType.TIMEOUT, f"the time ran out before anything was sent to {self.host}"
             )
         received, began = 0, time.perf_counter()
         try:
-            self._socket.settimeout(left)
-            self._socket.sendall(request)
+            self._send(request, deadline)
             while not reply.complete:
-                self._socket.settimeout(_left(deadline))
-                if not (data := self._socket.recv(65536)):
+                # After the first piece, TLS may hold more that no wait would tell of.
+                if not (data := self._receive(deadline, wait=not received)):
                     if not reply.ends_with_connection():
                         raise ConnectionResetError
                     break

@@ -4,8 +4,10 @@ import re
 import ssl
 import string
 import time
-from dataclasses import dataclass, field, replace
 from urllib.parse import quote, urljoin
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from harness.dsl.config import Egress
 from harness.errors import ErrorType, Failure
@@ -29,14 +31,13 @@ _DEFAULT_HEADERS = {
 }
 
 
-@dataclass(slots=True)
-class Request:
+class Request(Struct):
     method: str
     url: str
     deadline: float  # by the wall clock, like the deadline in the journal
     pool: Pool
     rules: Egress
-    headers: dict[str, str] = field(default_factory=dict)
+    headers: dict[str, str] = {}
     body: bytes | None = None
     reviewed_host: bool = True  # False if run data or a redirect chose it
     writes: bool = False
@@ -45,7 +46,7 @@ class Request:
     secrets: Secrets | None = None  # which a redirect must not take to another host
     events: Events | None = None  # given the reply as it arrives, if that is an event stream
     tls: ssl.SSLContext | None = None  # instead of the default trust, and no certificate
-    usage: dict[str, Json] = field(default_factory=dict)  # gets the count of calls, and their times
+    usage: dict[str, Json] = {}  # gets the count of calls, and their times
 
 
 def split(url: str) -> tuple[Origin, str]:

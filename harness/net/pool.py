@@ -1,6 +1,5 @@
 """A bounded pool of kept connections for each tool and model."""
 
-import threading
 import time
 from collections import deque
 from collections.abc import Hashable
@@ -8,6 +7,7 @@ from functools import cache
 
 from harness.errors import ErrorType, Failure
 from harness.net.connection import Connection
+from harness.waiting import semaphore
 
 MAX_IDLE_SECONDS = 50.0
 _MAX_ORIGINS = 64
@@ -16,7 +16,7 @@ _MAX_ORIGINS = 64
 class Pool:
     def __init__(self, size: int, wait: float) -> None:
         self._size, self._wait = size, wait
-        self._places = threading.Semaphore(size)
+        self._places = semaphore(size)
         self._idle: dict[Hashable, deque[Connection]] = {}
 
     def enter(self, deadline: float) -> None:

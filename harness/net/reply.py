@@ -5,9 +5,11 @@ import time
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
+from functools import lru_cache
 from http.client import responses
+
+from msgspec import Struct
 
 from harness import values
 from harness.errors import ErrorType, Failure
@@ -23,6 +25,7 @@ _TYPES = {
 }
 
 
+@lru_cache(maxsize=256)
 def charset_of(content_type: str) -> str | None:
     return found[1] if (found := _CHARSET.search(content_type)) else None
 
@@ -31,8 +34,7 @@ def error_type(status: int) -> ErrorType:
     return _TYPES.get(status, ErrorType.SERVER_ERROR if status >= 500 else ErrorType.CLIENT_ERROR)
 
 
-@dataclass(slots=True)
-class Reply:
+class Reply(Struct):
     status: int
     headers: dict[bytes, bytes]
     raw: bytes

@@ -12,7 +12,9 @@ from django.utils.translation import gettext as _
 from harness import cache
 from harness.engine import schedules
 from harness.errors import Conflict, Invalid, NotFound
+from harness.journal import masking
 from harness.models import Action, Agent
+from harness.privacy.known import Known
 
 MAX_REASON = 500
 
@@ -61,7 +63,8 @@ def checked_reason(reason: str, *, required: bool = False) -> str:
         raise Invalid(_("Give a reason."), "reason")
     if len(reason) > MAX_REASON or "\0" in reason:
         raise Invalid(_("A reason is plain text of up to %d characters.") % MAX_REASON, "reason")
-    return reason.strip()
+    # It stays in the trail for good, where no erasure can reach it.
+    return Known("reason", masking.current()).mask_text(reason.strip())
 
 
 def checked_percent(given: object) -> int:

@@ -38,6 +38,9 @@ def standings(viewer: Principal, agent: str) -> list[Standing]:
         name: [x / 1000 if x and "cpu" in name else x for x in most]
         for name, *most in rows.values_list("name").annotate(recent=recent, peak=Max("amount"))
     }
+    for name in used.keys() & {"concurrent_runs", "connections"}:
+        # These add up each process's peak, which need not have been at the same moment.
+        used[name] = [x and min(x, getattr(set_now, name)) for x in used[name]]
     return [
         Standing(name, amount, getattr(quotas.DEFAULTS, name), *used.get(name, (None, None)))
         for name, amount in set_now

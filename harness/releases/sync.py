@@ -34,6 +34,7 @@ class Synced:
     problems: list[Problem] = field(default_factory=list)
     new: list[Change] = field(default_factory=list)
     pending: list[Change] = field(default_factory=list)  # the new ones, and those from before
+    may_pass_later: bool = False  # a plugin was refused, perhaps only because its index is down
 
 
 def sync(branch: Branch, *, by: str) -> Synced:
@@ -44,9 +45,13 @@ def sync(branch: Branch, *, by: str) -> Synced:
     Chore.objects.update_or_create(
         name=TIP, defaults={"due_at": timezone.now(), "notes": {"commit": branch.tip}}
     )
-    if problems := repository.problems or _rewritten(repository) or admission.problems(repository):
+    problems = repository.problems or _rewritten(repository)
+    refused = [] if problems else admission.problems(repository)
+    if problems := problems or refused:
+        recorder.synced.may_pass_later = problems is refused
         recorder.record_broken(problems)
         return recorder.synced
+    Change.objects.filter(status="broken", commit=branch.tip).update(status="superseded")
     for plugin in repository.plugins.values():
         plugins.freeze(plugin)
     channels.propose(repository, recorder.history, by)

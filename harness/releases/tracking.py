@@ -25,7 +25,8 @@ def poll(notes: dict[str, Json]) -> None:
     try:
         if git.remote_tip(settings.config_url, branch) != notes.get("tip"):
             with git.open_branch(settings.config_url, branch) as tip:
-                notes["tip"] = sync(tip, by=POLLER).commit
+                synced = sync(tip, by=POLLER)
+            notes["tip"] = "" if synced.may_pass_later else synced.commit
         notes["error"] = ""
     except Invalid as error:
         notes["error"] = str(error)

@@ -36,7 +36,7 @@ class Asker:
     def __init__(self, version: Version, by: str, *, any_model: bool = False) -> None:
         self._version, self._by, self._any_model = version, by, any_model
         self.tokens = self.left = quotas.of(version.agent).replay_tokens
-        self.calls = 0
+        self.calls = self._spent = 0
         self._lock = threading.Lock()
         self._rules: dict[str, config.Egress | None] = {}
 
@@ -65,6 +65,8 @@ class Asker:
             spent = spending.account(model, usage := dict(attempt.usage), quote, reply)
             with self._lock:
                 self.left += quote.spend.tokens - spent.tokens
+                self._spent += spent.tokens
+            quotas.note_peak(self._version.agent, "replay_tokens", self._spent)
             entry = Entry(
                 Kind.CALL_SUCCEEDED, "(rehearsal)", {}, model.name, usage=usage, at=now_ms()
             )

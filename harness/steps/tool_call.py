@@ -19,6 +19,8 @@ def call(
     scope: Scope,
     question: plan.Question | None = None,
 ) -> None:
+    if (made := context.state.calls.get(address)) and made.done:
+        return
     template = wanted.input
     request = door.Request(
         wanted.tool, lambda: template.render(scope), template.marks, question, scope

@@ -2,7 +2,8 @@
 
 import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from harness import values
 from harness.access import principals
@@ -33,8 +34,7 @@ class Unchecked(Failure):
     """A recheck couldn't be read. No fallback may answer that: it would skip the approval."""
 
 
-@dataclass(slots=True)
-class Request:
+class Request(Struct):
     """What a step wants of a tool. The input is made only if the journal doesn't hold it."""
 
     tool: plan.Tool

@@ -108,3 +108,10 @@ def test_a_circuit_that_another_process_opened_is_noticed(world):
     look_up(world)
     Opening.objects.create(agent="lookup", opened_at=timezone.now(), by="adam", reason="Elsewhere")
     assert eventually(lambda: look_up(world)[0]["error"])["type"] == "CIRCUIT_OPEN"
+
+
+def test_a_reason_is_masked_before_it_is_kept(world):
+    world.release()
+    body = {"open": True, "reason": "Paid jane@example.com twice"}
+    world.call("olivia", "PUT", "/agents/refund/circuit", body)
+    assert "jane@" not in world.browser("audrey").get("/changes/").text

@@ -16,7 +16,7 @@ from harness.journal.events import Entry, Kind
 from harness.journal.journal import Journal
 from harness.journal.writes import Projection, Write
 from harness.models import Action, Event, Run, connections
-from harness.threads import Mailbox
+from harness.waiting import Promise
 from tests.support import shop
 from tests.support.agents import HANDLERS, SAGA, SAGA_TOOLS, tool
 from tests.support.waiting import eventually
@@ -105,7 +105,7 @@ def test_one_runs_fault_does_not_fail_the_others_in_its_batch(world):
     good, bad = (Journal.resume(x.run, x.events) for x in driver.load(list(Run.objects.all())))
     bad.also.append(lambda: 1 / 0)
     batch = [
-        (Write(j.identity, j.fence, Projection("running"), [], j.also), Mailbox())
+        (Write(j.identity, j.fence, Projection("running"), [], j.also), Promise())
         for j in (good, bad)
     ]
     with ThreadPoolExecutor(1) as pool:

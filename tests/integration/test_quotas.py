@@ -6,7 +6,7 @@ from harness.guards import places, quotas
 from harness.guards.places import Places
 from harness.models import Action, Share
 from tests.integration.pages.visitor import visit
-from tests.support.agents import read, tool
+from tests.support.agents import read, release_saga, tool
 from tests.support.stub import Answer, Gate
 
 LOOK = "- {id: look, type: tool_call, tool: look, %s}"
@@ -149,3 +149,13 @@ def test_a_write_in_doubt_is_retried_whatever_the_quota(world):
     grant(world, "refund", retries_per_minute=0)
     world.shop.on("/refunds", Answer({}, 503), {"refund_id": "re_1"})
     assert world.ended(world.invoke("refund", {"order_id": "small"}))["status"] == "completed"
+
+
+def test_no_quota_keeps_a_write_from_being_undone(world):
+    release_saga(world)
+    grant(world, connections=1)
+    run = world.invoke("a", {"amount": 500})
+    assert Places("a", "connections").take()
+    world.decide(world.pending()[0], "reject")
+    assert world.ended(run)["status"] == "rejected"
+    assert len(world.shop.calls("/release")) == 2

@@ -23,7 +23,7 @@ class LoneTool:
     def call(self, seconds=30, key=None, **given):
         assert not self.problems
         attempt = Attempt({}, "trace", Egress(), time.time() + seconds, key)
-        return live.by_kind(self.compiled, given, attempt)
+        return live.call(self.compiled, given, attempt)
 
     def failure(self, **arguments):
         with pytest.raises(Failure) as caught:
