@@ -18,6 +18,9 @@ class Found(NamedTuple):
     kind: str
 
 
+# Chinese input methods type these full-width twins of ASCII.
+_NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {0x3000: 0x20}
+_WIDE_DIGIT_DASH_OR_AT = re.compile(r"[\uff10-\uff19\uff0d\uff20]")
 _WORTH_A_LOOK = re.compile(r"[0-9][0-9 ().-]{5}[0-9]|@|[0-9]{2} ?[A-Z]{4} ?[0-9A-Z]")
 _DOMAIN = re.compile(r"@(?:[A-Za-z0-9-]{1,63}\.){1,8}[A-Za-z]{2,24}(?![A-Za-z0-9])")
 _LOCAL_BACKWARDS = re.compile(r"[A-Za-z0-9À-ɏ._%+'-]{0,63}[A-Za-z0-9À-ɏ_]")
@@ -51,6 +54,19 @@ _CHECKS: dict[str, Callable[[str], bool]] = {
 
 def find(text: str, field: str = "") -> list[Found]:
     """`field` is the name that the text is stored under, if any."""
+    found = _find(text, field)
+    if text.isascii() or not _WIDE_DIGIT_DASH_OR_AT.search(text):
+        return found
+    # Both readings count: a full-width item number may touch a phone that isn't.
+    return list(dict.fromkeys(found + _find(narrowed(text), field)))
+
+
+def narrowed(text: str) -> str:
+    """With ASCII for its full-width twins, and of the same length."""
+    return text if text.isascii() else text.translate(_NARROW)
+
+
+def _find(text: str, field: str) -> list[Found]:
     if len(text) < 200 and not _WORTH_A_LOOK.search(text):
         return []
     return [*_emails(text), *_ibans(text), *_numbers(text, field)]

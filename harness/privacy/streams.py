@@ -3,10 +3,11 @@
 import re
 from collections.abc import Callable
 
+from harness.privacy.detection import narrowed
 from harness.privacy.known import Known
 
 # The end of the text, if more characters could yet make it an email, a number or a placeholder.
-_UNFINISHED = re.compile(r"(?:[+(]?[A-Z]{0,2}[0-9][0-9A-Z ().-]{0,40})?[!-~]{0,254}$")
+_UNFINISHED = re.compile(r"(?:[+(]?[A-Z]{0,2}[0-9][0-9A-Z ().-]{0,40})?[!-~]{0,254}\Z")
 
 
 class Holdback:
@@ -18,9 +19,10 @@ class Holdback:
 
     def add(self, piece: str) -> None:
         self._held += piece
-        unfinished = _UNFINISHED.search(self._held, max(0, len(self._held) - 300))
+        tail = self._held[-300:]
+        unfinished = _UNFINISHED.search(narrowed(tail))
         longest = max([self._known.longest, *map(len, self._known.policy.secrets)])
-        cut = min(len(self._held) - longest, unfinished.start() if unfinished else len(self._held))
+        cut = len(self._held) - max(longest, len(unfinished[0]) if unfinished else 0)
         if cut <= 0:
             return
         whole, head = self._known.mask_text(self._held), self._known.mask_text(self._held[:cut])

@@ -9,6 +9,7 @@ from stdnum import luhn
 from harness.privacy import detection
 from harness.privacy.known import PLACEHOLDER, Known
 from harness.privacy.policy import Policy
+from harness.privacy.streams import Holdback
 
 VALUES = {
     "li.wei+shop@mail.example.co.uk": "EMAIL",
@@ -42,6 +43,29 @@ def test_each_kind_is_found_whole_also_where_it_touches_chinese(around):
     for value, kind in VALUES.items():
         if (kind, around) != ("EMAIL", "{}.Thanks"):  # which reads as a longer domain
             assert found(around.format(value)) == [(value, kind)]
+
+
+def wide(text):
+    return "".join("\u3000" if x == " " else chr(ord(x) + 0xFEE0) for x in text)
+
+
+@pytest.mark.parametrize(("value", "kind"), VALUES.items())
+def test_a_value_in_full_width_is_found_restored_and_never_streamed(value, kind):
+    text, known, told = f"请联系{wide(value)}谢谢", Known("trace"), []
+    assert found(text) == [(wide(value), kind)]
+    holdback = Holdback(known, told.append)
+    for character in text:
+        holdback.add(character)
+    holdback.finish()
+    assert "".join(told) == known.mask_text(text)
+    assert known.restore(known.mask_text(text)) == text
+
+
+def test_full_width_text_keeps_its_ids_and_hides_no_ordinary_phone():
+    assert found("订单号" + wide(":13812345678")) == found(wide("4111111111111112")) == []
+    assert found(wide("1.") + "13812345678") == [("13812345678", "PHONE")]
+    mixed = wide("138") + "1234" + wide("5678")
+    assert found(mixed) == [(mixed, "PHONE")]
 
 
 @pytest.mark.parametrize("between", [",", ", ", ";", "、", "\n", "/"])
