@@ -6,7 +6,7 @@ from ninja import Query, Router
 from pydantic import BaseModel, Field
 
 from console.api.base import Body, Listing, Paging, Request, Words, answer, listing, responses
-from harness.access import accounts, people
+from harness.access import accounts, people, users
 from harness.audit import listing as lists
 from harness.models import Account, Token
 from harness.values import Json
@@ -79,7 +79,7 @@ def _account(account: Account) -> dict[str, Json]:
         "kind": account.kind,
         "roles": account.roles,
         "tenant": account.tenant or None,
-        "email": account.user.email or None,
+        "email": users.email_of(account.user) or None,
         "active": account.user.is_active,
         "last_sign_in_at": account.user.last_login,
     }

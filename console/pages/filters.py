@@ -13,6 +13,7 @@ from django.utils.translation import gettext as _
 
 from console.pages.words import STATES, WORDS
 from harness import values
+from harness.access import users
 from harness.insights import gray
 from harness.models import Action, Agent, Change, Tool, ids
 from harness.privacy.known import PLACEHOLDER
@@ -123,6 +124,9 @@ for _name, _shown in {
     "ago": None,
 }.items():
     register.filter(_name, lambda moment, shown=_shown: _time(moment, shown))
+
+
+register.filter("email", users.email_of)
 
 
 @register.filter

@@ -13,7 +13,7 @@ from django.utils.translation import gettext_lazy
 
 from console.pages import searching
 from console.pages.base import PAGE_SIZE, Request, action, page, whole_number
-from harness.access import accounts, people
+from harness.access import accounts, people, users
 from harness.access.principals import ROLES
 from harness.audit import listing
 from harness.errors import Invalid
@@ -56,7 +56,7 @@ def everyone(request: Request) -> HttpResponse:
     found = people.visible_to(
         request.principal, **(search.cleaned_data if search.is_valid() else {})
     )
-    by_name = Paginator(found.order_by(Lower("user__username"), "pk"), PAGE_SIZE)
+    by_name = Paginator(found.order_by(Lower(f"user__{users.name_field()}"), "pk"), PAGE_SIZE)
     context = {
         "search": search,
         "part": by_name.get_page(request.GET.get("page")),
@@ -75,7 +75,7 @@ def person(request: Request, account: str, issued: str = "") -> HttpResponse:
         "account": found,
         "page": listing.page(tokens, request.GET.get("cursor"), PAGE_SIZE),
         "issued": issued,
-        "email": typed.get("email", "") if typed else found.user.email,
+        "email": typed.get("email", "") if typed else users.email_of(found.user),
         "token": (request.problem and _typed(request, "token")) or {"days": accounts.TOKEN_DAYS},
         **_role_fields(_roles_given(request) if typed else found.roles),
     }

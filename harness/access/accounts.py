@@ -16,6 +16,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from harness import cache
+from harness.access import users
 from harness.access.principals import token_digest
 from harness.errors import Conflict, Invalid, NotFound
 from harness.journal import actions
@@ -27,7 +28,7 @@ WORD = re.compile(r"\w[\w.:-]{0,63}")
 
 
 def named(name: str) -> Account:
-    account = Account.objects.select_related("user").filter(user__username=name).first()
+    account = Account.objects.select_related("user").filter(users.named(name)).first()
     if account is None:
         raise NotFound(f"There is no account named '{name}'. Add it with `bizbuddy user add`.")
     return account
@@ -45,13 +46,12 @@ def add(
     """Without a password it is a service account, which can use a token but can't sign in."""
     _check_words(roles, "roles")
     _check_words([tenant] if tenant else [], "tenant")
-    users = get_user_model()
     taken = Conflict(_("There is already an account named '%s'.") % name)
-    if users.objects.filter(username__iexact=users.normalize_username(name)).exists():
+    if users.is_taken(get_user_model().normalize_username(name)):
         raise taken
     if name in (".", ".."):  # no address could hold it
         raise Invalid(_("A name needs more than dots."), "name")
-    user = users(username=name, email=email)
+    user = users.new(name, email)
     _check_fields(user)
     _give_password(user, password)
     try:
@@ -79,12 +79,12 @@ def change(
 ) -> None:
     """What is left as None stays. Deactivating revokes the account's tokens for good."""
     with transaction.atomic():
-        user = get_user_model().objects.select_for_update().get(pk=account.pk)
+        user = get_user_model()._default_manager.select_for_update().get(pk=account.pk)
         account.refresh_from_db()
         account.user = user
         roles = account.roles if roles is None else sorted(set(roles))
-        email = user.email if email is None else email
-        before = {"roles": account.roles, "email": user.email}
+        email = users.email_of(user) if email is None else email
+        before = {"roles": account.roles, "email": users.email_of(user)}
         after = {"roles": roles, "email": email}
         changed = {
             key: {"from": x, "to": after[key]} for key, x in before.items() if x != after[key]
@@ -92,11 +92,14 @@ def change(
         if changed:
             _check_is_local(account, _("Its roles and email come from single sign-on."))
             _check_words(roles, "roles")
-            account.roles, user.email = roles, email
+            account.roles = roles
+            users.give_email(user, email)
             _check_fields(user)
         switched = active is not None and active != user.is_active
         user.is_active ^= switched
-        user.save(update_fields=["email", "is_active"])
+        if switched and not any(x.name == "is_active" for x in user._meta.concrete_fields):
+            raise Conflict(_("This project's users can't be deactivated here."))
+        user.save(update_fields=users.email_fields() + ["is_active"] * switched)
         account.save(update_fields=["roles"])
         if switched and not active:
             account.tokens.filter(revoked_at=None).update(revoked_at=timezone.now())
@@ -129,7 +132,7 @@ def issue_token(
         raise Invalid(_("A token's name is one line of up to 100 characters."), "name")
     secret = f"bb_{secrets.token_urlsafe(32)}"
     with transaction.atomic():
-        if not get_user_model().objects.select_for_update().get(pk=account.pk).is_active:
+        if not get_user_model()._default_manager.select_for_update().get(pk=account.pk).is_active:
             raise Conflict(_("This account is deactivated."))
         token = Token.objects.create(
             digest=token_digest(secret),
@@ -182,7 +185,7 @@ def _check_fields(user: Any) -> None:
     try:
         user.full_clean(exclude=["password"], validate_unique=False)
     except ValidationError as error:
-        field = "email" if "email" in error.message_dict else "name"
+        field = "email" if error.message_dict.keys() & users.email_fields() else "name"
         raise Invalid(" ".join(error.messages), field) from None
 
 

@@ -13,6 +13,7 @@ from django.db import IntegrityError, transaction
 from django.utils.translation import gettext as _
 
 from harness import cache, values
+from harness.access import users
 from harness.access.accounts import WORD
 from harness.conf import Oidc
 from harness.journal import actions
@@ -92,8 +93,8 @@ def bring_up_to_date(vouched: Vouched) -> Account | None:
     if not find(vouched) and vouched.roles:
         _create(vouched)
     with transaction.atomic():
-        users = get_user_model().objects.select_for_update(of=["self"])
-        if users.filter(bizbuddy__identity=vouched.identity).first() is None:
+        rows = get_user_model()._default_manager.select_for_update(of=["self"])
+        if rows.filter(bizbuddy__identity=vouched.identity).first() is None:
             return None
         account = find(vouched)
         assert account
@@ -103,11 +104,10 @@ def bring_up_to_date(vouched: Vouched) -> Account | None:
 
 
 def _create(vouched: Vouched) -> None:
-    users = get_user_model()
     for name in (vouched.name, *(f"{vouched.name}+{vouched.identity[:n]}" for n in (6, 18))):
-        if users.objects.filter(username__iexact=name).exists():
+        if users.is_taken(name):
             continue
-        user = users(username=name, email=vouched.email or "")
+        user = users.new(name, vouched.email or "")
         user.set_unusable_password()
         roles, tenant = sorted(vouched.roles), vouched.tenant
         try:
@@ -126,19 +126,19 @@ def _create(vouched: Vouched) -> None:
 
 def _refresh(account: Account, vouched: Vouched) -> None:
     user = account.user
-    before = {"roles": account.roles, "tenant": account.tenant, "email": user.email}
+    before = {"roles": account.roles, "tenant": account.tenant, "email": users.email_of(user)}
     account.roles, account.claims_at = sorted(vouched.roles), vouched.issued_at
     if vouched.roles:
         account.tenant = vouched.tenant
     if vouched.email is not None:
-        user.email = vouched.email
-    after = {"roles": account.roles, "tenant": account.tenant, "email": user.email}
+        users.give_email(user, vouched.email)
+    after = {"roles": account.roles, "tenant": account.tenant, "email": users.email_of(user)}
     changed: dict[str, values.Json] = {
         key: {"from": x, "to": after[key]} for key, x in before.items() if x != after[key]
     }
     account.save(update_fields=["roles", "tenant", "claims_at"])
     if changed:
-        user.save(update_fields=["email"])
+        user.save(update_fields=users.email_fields())
         # A move names two tenants, so it is in the trail of neither.
         moved = changed.pop("tenant", None)
         detail = changed | ({"moved": moved} if moved else {})

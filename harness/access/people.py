@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils.translation import gettext as _
 
-from harness.access import accounts, principals
+from harness.access import accounts, principals, users
 from harness.access.principals import ROLES, May, Principal
 from harness.errors import Conflict, Denied, Invalid, NotFound
 from harness.models import Account, Token
@@ -19,11 +19,11 @@ def visible_to(admin: Principal, search: str = "", tenant: str = "") -> QuerySet
     found = Account.objects.select_related("user")
     for only in filter(None, (admin.tenant, tenant)):
         found = found.filter(tenant=only)
-    return found.filter(Q(user__username__icontains=search) | Q(user__email__icontains=search))
+    return found.filter(users.containing(search))
 
 
 def account(admin: Principal, name: str) -> Account:
-    found = visible_to(admin).filter(user__username=name).first()
+    found = visible_to(admin).filter(users.named(name)).first()
     if found is None:
         raise NotFound(_("There is no such account."))
     return found
@@ -68,9 +68,9 @@ def change(
             if gained and admin.tenant and name == admin.name:
                 raise Denied(_("Another admin must give you a new role."))
             _check_can_hand_out(admin, gained)
-        if email not in (None, found.user.email):
+        if email not in (None, users.email_of(found.user)):
             # The email is what stops an author from releasing their own change.
-            if name == admin.name and found.user.email:
+            if name == admin.name and users.email_of(found.user):
                 raise Denied(_("Another admin must change your email."))
             _check_can_hand_out(admin, found.roles)
         if active and not found.user.is_active:
@@ -129,8 +129,10 @@ def _keeping_an_admin(admin: Principal, name: str) -> Iterator[Account]:
     peers = Account.objects.filter(tenant=admin.tenant, roles__icontains='"admin"')
     with transaction.atomic():
         # Locked, in one order, or two admins could each remove the other.
-        users = get_user_model().objects.filter(Q(pk=target.pk) | Q(pk__in=peers.values("pk")))
-        list(users.order_by("pk").select_for_update())
+        rows = get_user_model()._default_manager.filter(
+            Q(pk=target.pk) | Q(pk__in=peers.values("pk"))
+        )
+        list(rows.order_by("pk").select_for_update())
         before = _way_in(peers)
         yield account(admin, name)
         if _way_in(peers) < before:
@@ -139,8 +141,7 @@ def _keeping_an_admin(admin: Principal, name: str) -> Iterator[Account]:
 
 def _way_in(candidates: QuerySet[Account]) -> int:
     """2 if an admin can sign in; 1 if there is only a token, which will expire; 0 if neither."""
-    active = candidates.filter(user__is_active=True).select_related("user")
-    admins = [each for each in active if "admin" in each.roles]
+    admins = [each for each in users.active(candidates) if "admin" in each.roles]
     if any(each.kind != "service" for each in admins):
         return 2
     return int(principals.live_tokens().filter(account__in=admins).exists())

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 from enum import Enum
 
-from django.contrib.auth import get_user_model
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from harness.access import users
 from harness.cache import Fresh
 from harness.errors import Denied
 from harness.models import Account, Token, connections
@@ -63,14 +63,12 @@ def of(account: Account | None, lent_by: str = "") -> Principal | None:
     if account is None or not account.user.is_active or (account.identity and not account.roles):
         return None
     roles = frozenset(account.roles)
-    email = getattr(account.user, account.user.get_email_field_name(), "")  # a host's may have none
-    return Principal(account.name, roles, account.tenant, email or "", lent_by)
+    return Principal(account.name, roles, account.tenant, users.email_of(account.user), lent_by)
 
 
 def _named(name: str) -> Principal | None:
-    lookup = {f"user__{get_user_model().USERNAME_FIELD}": name}
     with connections.borrowed():
-        return of(Account.objects.select_related("user").filter(**lookup).first())
+        return of(Account.objects.select_related("user").filter(users.named(name)).first())
 
 
 def token_digest(token: str) -> str:

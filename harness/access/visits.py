@@ -1,6 +1,6 @@
 """Comings and goings, for the trail."""
 
-from harness.access import refusals
+from harness.access import refusals, users
 from harness.access.principals import Principal
 from harness.journal import actions
 from harness.models import Account
@@ -9,7 +9,7 @@ from harness.models import Account
 def _account(name: str) -> Account | None:
     if not name.isprintable():
         return None
-    return Account.objects.select_related("user").filter(user__username=name).first()
+    return Account.objects.select_related("user").filter(users.named(name)).first()
 
 
 def signed_in(name: str, method: str, address: str) -> None:

@@ -1,0 +1,52 @@
+"""A user's name and email. A host project's model has its own fields for them, or no email."""
+
+from typing import Any
+
+from django.contrib.auth import get_user_model
+from django.db.models import Q, QuerySet
+
+from harness.models import Account
+
+
+def name_field() -> str:
+    return str(get_user_model().USERNAME_FIELD)
+
+
+def email_fields() -> list[str]:
+    """The one field, or none."""
+    model = get_user_model()
+    return [x.name for x in model._meta.concrete_fields if x.name == model.get_email_field_name()]
+
+
+def email_of(user: Any) -> str:
+    return getattr(user, user.get_email_field_name(), "") or ""
+
+
+def give_email(user: Any, email: str) -> None:
+    for field in email_fields():
+        setattr(user, field, email)
+
+
+def new(name: str, email: str) -> Any:
+    """Not yet saved. Where the name is the email, the name wins."""
+    return get_user_model()(**dict.fromkeys(email_fields(), email) | {name_field(): name})
+
+
+def is_taken(name: str) -> bool:
+    return get_user_model()._default_manager.filter(**{f"{name_field()}__iexact": name}).exists()
+
+
+def named(name: str) -> Q:
+    """For accounts."""
+    return Q(**{f"user__{name_field()}": name})
+
+
+def containing(part: str) -> Q:
+    """For accounts."""
+    in_each = {f"user__{field}__icontains": part for field in (name_field(), *email_fields())}
+    return Q(*in_each.items(), _connector=Q.OR)
+
+
+def active(accounts: QuerySet[Account]) -> list[Account]:
+    """`is_active` needn't be a column."""
+    return [each for each in accounts.select_related("user") if each.user.is_active]
