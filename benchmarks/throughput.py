@@ -53,12 +53,16 @@ def main():
         measure(site, "Refund, 32 callers", "quick-refund", ORDER, 32, seconds, passes)
         measure(site, "Refund, 1 caller", "quick-refund", ORDER, 1, seconds, passes)
         measure(site, "20 steps, 8 callers", "twenty", {"n": 0}, 8, seconds, passes)
-        measure(site, "A model of 2 s, 1,000 callers", "slow-refund", ORDER, 1000, 2 * seconds, passes)
+        measure(
+            site, "A model of 2 s, 1,000 callers", "slow-refund", ORDER, 1000, 2 * seconds, passes
+        )
         if not wanted.sqlite:
             site.stop()
             site.serve("--no-worker")
             site.worker()
-            measure(site, "Refund by the broker, 32 callers", "quick-refund", ORDER, 32, seconds, passes)
+            measure(
+                site, "Refund by the broker, 32 callers", "quick-refund", ORDER, 32, seconds, passes
+            )
 
 
 if __name__ == "__main__":

@@ -27,7 +27,13 @@ class Tally:
 
 class _Caller(asyncio.Protocol):
     def __init__(self, request, wanted, tally, until, done):
-        self.request, self.wanted, self.tally, self.until, self.done = request, wanted, tally, until, done
+        self.request, self.wanted, self.tally, self.until, self.done = (
+            request,
+            wanted,
+            tally,
+            until,
+            done,
+        )
         self.parser, self.body = httptools.HttpResponseParser(self), b""
         self.data_received = self.parser.feed_data
 

@@ -6,9 +6,10 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import httpx
 import psutil
 
-from tests.support import servers
+from tests.support import servers, shop
 from tests.support.installation import Installation
 from tests.support.waiting import eventually, free_port, is_listening
 
@@ -91,6 +92,15 @@ class Site(Installation):
         """Resident, summed over the processes, so the pages that they share count for each."""
         return sum(each.memory_info().rss for each in self.every_process()) / 2**20
 
+    def sign_in(self, who):
+        browser = httpx.Client(base_url=self.url, timeout=300, trust_env=False)
+        browser.get("/login/")
+        form = {"username": who, "password": shop.PASSWORD}
+        browser.post(
+            "/login/", data=form | {"csrfmiddlewaretoken": browser.cookies["bizbuddy_csrf"]}
+        )
+        return browser
+
     def stop(self):
         for process in self.processes:
             process.terminate()
@@ -101,13 +111,17 @@ class Site(Installation):
 def site(files=None, *, sqlite=False):
     with ExitStack() as stack:
         port = free_port()
-        systems = subprocess.Popen([sys.executable, Path(__file__).with_name("systems.py"), str(port)])
+        systems = subprocess.Popen(
+            [sys.executable, Path(__file__).with_name("systems.py"), str(port)]
+        )
         stack.callback(systems.kill)
         variables = {"BIZBUDDY_VAR_SHOP": f"http://127.0.0.1:{port}", "BIZBUDDY_LEASE": ""}
-        for name, kind in () if sqlite else (("DATABASE", servers.Postgres), ("BROKER", servers.Redis)):
+        for name, kind in (
+            () if sqlite else (("DATABASE", servers.Postgres), ("BROKER", servers.Redis))
+        ):
             stack.callback((server := kind()).remove)
             variables[f"BIZBUDDY_{name}_URL"] = server.start().new_database()
         made = Site(Path(stack.enter_context(tempfile.TemporaryDirectory())), **variables)
         stack.callback(made.close)
         eventually(lambda: is_listening(port))
-        yield made.set_up(CONFIG | (files or {}), people=["adam"])
+        yield made.set_up(CONFIG | (files or {}), people=["adam", "fiona"])

@@ -52,7 +52,9 @@ class Systems(asyncio.Protocol):
 
 
 async def serve(port):
-    server = await asyncio.get_running_loop().create_server(Systems, "127.0.0.1", port, backlog=8192)
+    server = await asyncio.get_running_loop().create_server(
+        Systems, "127.0.0.1", port, backlog=8192
+    )
     await server.serve_forever()
 
 

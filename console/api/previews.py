@@ -21,6 +21,7 @@ class PreviewOut(BaseModel):
     total: int
     runs: int
     different: int
+    unfollowed: int = Field(description="Runs that diverge alike on the released version.")
     counts: dict[str, int] = Field(description="The runs with each kind of difference.")
     cost_before: float
     cost_after: float
@@ -67,7 +68,8 @@ def get_preview(request: Request, change_id: int) -> HttpResponse:
             "done": preview.done,
             "total": preview.total,
             "runs": counts["runs"],
-            "different": counts["different"],
+            "different": int(counts["different"]),
+            "unfollowed": counts["unfollowed"],
             "counts": {kind: counts[kind] for kind in comparison.KINDS},
             "evals": preview.verdicts,
         }

@@ -110,6 +110,7 @@ WORDS = {
     # How a replay differs.
     "approval_dropped": _("Approval no longer asked"),
     "approval_added": _("Approval newly asked"),
+    "approval_changed": _("Approval changes"),
     "write_added": _("Write appears"),
     "write_dropped": _("Write vanishes"),
     "write_changed": _("Write changes"),

@@ -98,10 +98,10 @@ class Effects:
     text: Callable[[str, str, int, str], None]  # run, address, attempt, and a piece of the answer
     clock: Callable[[], int] = now_ms
     ended: Callable[[Json], None] | None = None  # told of the run, once its ending is committed
+    # The rest is for a rehearsal.
     guarded: bool = True  # if not, circuits, quotas and limits neither stop a call nor hear of it
-    opened_with: Callable[[str], list[Json]] | None = (
-        None  # a loop's first messages, for its memory
-    )
+    opened_with: Callable[[str], list[Json]] | None = None  # stands in for a loop's memory
+    permit: Callable[["Context", str, str, frozenset[str]], None] | None = None  # and for roles
 
 
 _NOTHING: Any = None

@@ -160,6 +160,7 @@ def _ask(
         tool,
         id=approval_id,
         approvers=question.approvers,
+        quorum=question.config.quorum,
         expires_at=expires_at,
         **wording,
     )

@@ -58,6 +58,9 @@ def _check_case(
     }
     for i, reply in enumerate(case.replies):
         look_up("step with a model", reply.step, talking, at / "replies" / i / "step")
+        if reply.tool:
+            callable_ = {**tools, **agent.agents}
+            look_up("tool", reply.tool, callable_, at / "replies" / i / "tool")
         if (reply.tool is None) == (reply.output is None):
             (at / "replies" / i).error("a reply has either an output or a tool")
     expect = at / "expect"

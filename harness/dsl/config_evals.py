@@ -6,12 +6,20 @@ from pydantic import BeforeValidator, Field
 
 from harness.dsl.config_base import Amount, Section
 
-Outage = Literal[
-    "TIMEOUT", "NETWORK", "AUTH_FAILED", "CLIENT_ERROR", "SERVER_ERROR", "RATE_LIMITED"
+ToolError = Literal[
+    "TIMEOUT",
+    "NETWORK",
+    "AUTH_FAILED",
+    "CLIENT_ERROR",
+    "SERVER_ERROR",
+    "RATE_LIMITED",
+    "VALIDATION_ERROR",
+    "PERMISSION_DENIED",
+    "CIRCUIT_OPEN",
+    "QUOTA_EXCEEDED",
+    "INTERNAL",
 ]
-Ending = Literal[
-    Outage, "VALIDATION_ERROR", "BUDGET_EXCEEDED", "REJECTED", "EXPIRED", "PERMISSION_DENIED"
-]
+Ending = Literal[ToolError, "BUDGET_EXCEEDED", "REJECTED", "EXPIRED"]
 
 
 class StandIn(Section):
@@ -20,7 +28,7 @@ class StandIn(Section):
         default={}, description="It answers only calls with these fields."
     )
     output: Any = None
-    error: Outage | None = None
+    error: ToolError | None = None
 
 
 class Reply(Section):
@@ -40,6 +48,17 @@ _NamedCall = Annotated[
     BeforeValidator(
         lambda x: {"tool": x} if isinstance(x, str) else x,
         json_schema_input_type=str | ExpectedCall,
+    ),
+]
+
+
+_Decision = Literal["approve", "reject"]
+_Decisions = Annotated[
+    list[_Decision],
+    Field(min_length=1),
+    BeforeValidator(
+        lambda x: [x] if isinstance(x, str) else x,
+        json_schema_input_type=_Decision | list[_Decision],
     ),
 ]
 
@@ -64,7 +83,7 @@ class Case(Section):
     subject: str | None = None
     results: list[StandIn] = Field(default=[], description="What the tools answer.")
     replies: list[Reply] = Field(default=[], description="Default: the model is asked.")
-    decision: Literal["approve", "reject"] = "approve"
+    decision: _Decisions = ["approve"]
     expect: Expect = Field(default_factory=Expect)
 
 

@@ -8,8 +8,8 @@ class Preview(models.Model):
     """What a change would do: its evals, and a replay of its agent's latest runs."""
 
     change = models.OneToOneField(Change, models.CASCADE, primary_key=True)
-    eval_file = models.TextField(blank=True)  # its path and text, as of the change's last sync
-    eval_text = models.TextField(blank=True)
+    evals = models.JSONField()  # by agent, sub-agents too: the file's text at the last sync
+    removed_cases = models.JSONField(default=list)  # or edited, since the last release
     round = models.IntegerField(default=1)  # a result counts only if nobody has asked again since
     due_at = models.DateTimeField(null=True, db_index=True)  # null once done; else, a lease
     running = models.BooleanField(default=False)

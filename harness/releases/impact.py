@@ -9,6 +9,8 @@ from django.utils.translation import gettext as _
 
 from harness import values
 from harness.access.principals import May, Principal
+from harness.audit import trail
+from harness.dsl.plan import Tool
 from harness.errors import Conflict, Invalid, NotFound
 from harness.journal import masking, reader
 from harness.models import Change, Finding, Preview
@@ -55,20 +57,17 @@ class Impact:
 
 def of(viewer: Principal, change: Change, base: Change | None) -> Impact | None:
     viewer.require(May.READ)
-    found = Preview.objects.in_bulk([change.pk, *([base.pk] if base else [])])
-    if (preview := found.get(change.pk)) is None:
+    if (preview := Preview.objects.filter(change=change).first()) is None:
         return None
     preview.change, counts = change, Counter[str]()
     for tenant, its_counts in preview.counts.items():
         counts.update(its_counts if viewer.tenant in ("", tenant) else {})
-    earlier = found.get(base.pk) if base else None
-    removed = []
-    if earlier and earlier.eval_text != preview.eval_text:
-        kept = previews.cases_of(preview)
-        removed = [case.name for case in previews.cases_of(earlier) if case not in kept]
+    if viewer.tenant:
+        preview.total = preview.done = counts["runs"]
+        preview.model_calls = 0
     is_stale = change.status == Change.Status.PENDING and preview.against_id != (base and base.pk)
     stale = is_stale and preview.due_at is None and not preview.error
-    return Impact(preview, counts, removed, _edited_tools(base, change), stale)
+    return Impact(preview, counts, preview.removed_cases, _edited_tools(base, change), stale)
 
 
 def find(viewer: Principal, change_id: int) -> Impact:
@@ -83,12 +82,12 @@ def _edited_tools(base: Change | None, change: Change) -> list[str]:
         return []
     old, new = (plans.compiled(x).plan.tools for x in (base.version_id, change.version_id))
     return [
-        name
-        for name, tool in new.items()
-        if name in old
-        and (old[name].endpoint, getattr(old[name].config, tool.kind))
-        != (tool.endpoint, getattr(tool.config, tool.kind))
+        name for name, tool in new.items() if name in old and _sending(old[name]) != _sending(tool)
     ]
+
+
+def _sending(tool: Tool) -> Json:
+    return tool.endpoint, getattr(tool.config, tool.kind), tool.config.idempotency_key
 
 
 def findings(viewer: Principal, preview: Preview, kind: str | None = None) -> QuerySet[Finding]:
@@ -107,6 +106,9 @@ def differences(finding: Finding) -> list[Json]:
     if not run.key:
         return []
     found: list[Json] = values.decode(reader.cipher_of(run).open(bytes(finding.sealed), "finding"))
+    if not masking.current().rules:
+        return found
+    known = trail.read(run).known  # with what the rules of today find in the run
     places = [
         (side, name)
         for each in found
@@ -114,7 +116,7 @@ def differences(finding: Finding) -> list[Json]:
         for name in ("input", "output", "title")
         if side and name in side
     ]
-    masked = masking.afresh(run.trace_id, *(side[name] for side, name in places))
+    masked = masking.afresh(run.trace_id, *(known.mask(side[name]) for side, name in places))
     for (side, name), value in zip(places, masked, strict=True):
         side[name] = value
     return found
@@ -137,8 +139,8 @@ def failed(verdicts: list[Json], change: Change) -> list[str]:
     return [each["name"] for each in verdicts if each["status"] not in excused]
 
 
-def check_evals(change: Change, reason: str) -> list[str]:
-    """The cases that a release would override. Raises Invalid if it gives no reason to."""
+def check_evals(change: Change, reason: str) -> dict[str, Json]:
+    """What the log must say of them. Raises Invalid if some fail, and there is no reason."""
     overridden = failed(previews.verdicts_now(change), change)
     if overridden and not reason.strip():
         message = _(
@@ -147,4 +149,6 @@ def check_evals(change: Change, reason: str) -> list[str]:
         raise Invalid(
             message % {"agent": change.agent, "names": "; ".join(overridden[:5])}, "reason"
         )
-    return overridden
+    removed = Preview.objects.filter(change=change).values_list("removed_cases", flat=True).first()
+    said = {"failed_evals": overridden, "removed_cases": removed}
+    return {name: cases for name, cases in said.items() if cases}

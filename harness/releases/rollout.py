@@ -60,10 +60,10 @@ def release(
     if change.version_id is None:
         raise Conflict(_("This commit doesn't compile, so it can't be released."))
     plan = plans.compiled(change.version_id).plan
-    overridden = []
-    if change.status == Change.Status.PENDING:
+    about_evals: dict[str, Json] = {}
+    if change.status in RELEASABLE:
         check_approver(approver, change)  # first, since the evals may ask a model
-        overridden = impact.check_evals(change, reason)
+        about_evals = impact.check_evals(change, reason)
     warming.wait_until_warm(plan.plugins.values())
     with controls.editing(change.agent, revision) as agent:
         change.refresh_from_db(fields=["status", "base"])
@@ -91,7 +91,7 @@ def release(
             reason,
             percent=share,
             independent=change.independent,
-            **({"failed_evals": overridden} if overridden else {}),
+            **about_evals,
         )
     return change
 

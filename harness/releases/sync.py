@@ -1,6 +1,6 @@
 """Record what a branch's tip proposes: a pending change for each agent that differs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -61,10 +61,10 @@ def sync(branch: Branch, *, by: str) -> Synced:
     for name, plan in repository.agents.items():
         change = latest.get(name)
         if not (change and change.version and change.version.digest == plan.digest):
-            recorder.propose(plan, repository.evals.get(name))
+            recorder.propose(plan, repository.evals)
         elif change.status == Change.Status.PENDING:
             recorder.synced.pending.append(change)
-            previews.want(change, repository.evals.get(name))
+            recorder.follow_evals(change, plan, repository.evals)
     Agent.objects.filter(pk__in=repository.agents, in_git=False).update(in_git=True)
     for agent in Agent.objects.filter(in_git=True).exclude(pk__in=repository.agents):
         recorder.record_deleted(agent)
@@ -117,7 +117,7 @@ class _Recorder:
                 Change.objects.filter(agent=agent.pk, status="pending").update(status="superseded")
                 actions.record("file_deleted", self.by, agent=agent.pk, commit=self.branch.tip)
 
-    def propose(self, plan: Plan, cases: Evals | None) -> None:
+    def propose(self, plan: Plan, evals: Mapping[str, Evals]) -> None:
         about = {"description": plan.config.description}
         agent, _ = Agent.objects.get_or_create(name=plan.name, defaults=about)
         base = agent.stable
@@ -136,7 +136,9 @@ class _Recorder:
             change = self._change(
                 commits, Change.Status.PENDING, agent=plan.name, version=version, base=base
             )
-            previews.want(change, cases)  # with the change, or it could be released without them
+            previews.want(
+                change, plan, evals, base
+            )  # with the change, or it could be released without them
             actions.record(
                 "change_proposed",
                 self.by,
@@ -149,12 +151,30 @@ class _Recorder:
         self.synced.new.append(change)
         self.synced.pending.append(change)
 
+    def follow_evals(self, change: Change, plan: Plan, evals: Mapping[str, Evals]) -> None:
+        """Whoever edits the cases of a pending change becomes one of its authors."""
+        if previews.is_current(change, plan, evals):
+            return
+        base = Agent.objects.get(pk=plan.name).stable
+        held = {commit["commit"] for commit in change.commits}
+        more = [x.summary() for x in self._commits_behind(plan, base) if x.hash not in held]
+        with transaction.atomic():
+            Change.objects.filter(pk=change.pk).update(commits=[*more, *change.commits])
+            previews.want(change, plan, evals, base)
+
     def _commits_behind(self, plan: Plan, base: Change | None) -> list[Commit]:
         old = base.version.files if base and base.version else {}
         commits = authorship.touching(
             {*plan.files, *old, *_files_of(plan.plugins.values())},
             self.history(base.commit if base else None),
         )
+        cases = {
+            f"evals/{name}.{ending}"
+            for name in (plan.name, *plan.agents)
+            for ending in ("yaml", "yml")
+        }
+        history = self.history(base.commit if base else None)
+        commits += [x for x in authorship.touching(cases, history) if x not in commits]
         commits = commits or [self.branch.tip_commit()]
         # A tool or model may have lain unused, and so unreviewed, since before the base.
         if paths := _newly_used(plan, base):

@@ -17,7 +17,7 @@ from harness.journal import actions, bills
 from harness.journal.events import Entry, Kind
 from harness.models import Change, Version, connections
 from harness.models.runs import Mode
-from harness.replay.rehearsal import Diverged
+from harness.replay.rehearsal import AskModel, Diverged
 from harness.stats import ledger
 from harness.threads import now_ms
 from harness.values import Json
@@ -38,7 +38,7 @@ class Asker:
         self.tokens = self.left = quotas.of(version.agent).replay_tokens
         self.calls = self._spent = 0
         self._lock = threading.Lock()
-        self._rules: dict[str, config.Egress | None] = {}
+        self._rules: dict[bytes, config.Egress | None] = {}
 
     def ask(self, model: plan.Model, prompt: Json, attempt: Attempt) -> Json:
         with connections.borrowed():
@@ -78,18 +78,17 @@ class Asker:
 
     def _released_rules(self, model: plan.Model) -> config.Egress:
         """Or a commit alone could have past runs, and any secret, sent to an address of its own."""
-        if model.endpoint not in self._rules:
-            wanted = model.config.model_dump(include=_WHERE_IT_SENDS)
-            self._rules[model.endpoint] = next(
+        wanted = _where_it_sends(model.config)
+        if wanted not in self._rules:
+            self._rules[wanted] = next(
                 (
                     project.egress
                     for project in self._released_settings()
-                    for known in project.models.values()
-                    if known.model_dump(include=_WHERE_IT_SENDS) == wanted
+                    if wanted in map(_where_it_sends, project.models.values())
                 ),
                 None,
             )
-        if (rules := self._rules[model.endpoint]) is None:
+        if (rules := self._rules[wanted]) is None:
             raise Diverged(
                 f"the model {model.name} would have to be asked, and its address, key and trust "
                 "have not been released"
@@ -105,6 +104,27 @@ class Asker:
                 if "/" not in path and text not in seen:
                     seen.add(text)
                     yield config.Project.model_validate(loader.load(path, text.encode()).value)
+
+
+def _where_it_sends(model: config.Model) -> bytes:
+    """Its name at the provider may differ, unless that is a template, which could read a secret."""
+    return values.encode(
+        model.model_dump(include=_WHERE_IT_SENDS | ({"model"} if "{{" in model.model else set()))
+    )
+
+
+def once_each(ask: AskModel) -> AskModel:
+    """Two versions that ask the same get the same answer, so chance isn't taken for a difference."""
+    heard: dict[bytes, tuple[Json, dict[str, Json]]] = {}
+
+    def remembering(model: plan.Model, prompt: Json, attempt: Attempt) -> Json:
+        asked = values.encode([model.endpoint, prompt])
+        if asked not in heard:
+            heard[asked] = ask(model, prompt, attempt), dict(attempt.usage)
+        attempt.usage |= heard[asked][1]
+        return heard[asked][0]
+
+    return remembering
 
 
 def _patiently(model: plan.Model, prompt: Json, attempt: Attempt) -> Json:

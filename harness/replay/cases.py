@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 
 from harness.access.principals import Principal
 from harness.dsl import loader
-from harness.dsl.config_evals import Case, Outage
+from harness.dsl.config_evals import Case, ToolError
 from harness.errors import Conflict
 from harness.replay import comparison, evals, transfer
 from harness.replay.asking import no_model
@@ -24,19 +24,21 @@ def from_run(viewer: Principal, run_id: str) -> tuple[str, str]:
         raise Conflict(_("A cancelled run says nothing of how a case should end."))
     calls = [x for x in comparison.calls(copy).values() if x.kind in ("read", "write")]
     decisions = comparison.decisions(copy).values()
+    answers = ["approve" if x.status == "approved" else "reject" for x in decisions]
     case = _without_blanks(
         name=f"Like run {run.id[-8:]} of {run.created_at:%Y-%m-%d}",
         input=copy.terms["input"],
         subject=copy.terms.get("subject"),
         results=_results(calls),
-        decision="reject" if any(x.status in ("rejected", "expired") for x in decisions) else None,
+        decision=answers if "reject" in answers else None,
     )
     expected = [
         {"tool": x.target, "input": x.input} if x.kind == "write" else x.target for x in calls
     ]
     expect = {"status": copy.end.status, "calls": expected, "approvals": len(decisions)}
     case["expect"] = expect | _output(case, run.version_id)
-    return f"evals/{run.agent}.yaml", loader.dump({"cases": [case]}, compact=True)
+    text = loader.dump({"cases": [case]}, compact=True)
+    return f"evals/{run.agent}.yaml", text.replace(run.id, evals.RUN_ID)
 
 
 def _without_blanks(**keys: Json) -> dict[str, Json]:
@@ -49,7 +51,7 @@ def _results(calls: list[Call]) -> list[Json]:
     for call in calls:
         result = _without_blanks(tool=call.target, input=times[call.target] > 1 and call.input)
         kind = call.error and call.error.type.value
-        error = kind if kind in get_args(Outage) else "SERVER_ERROR"
+        error = kind if kind in get_args(ToolError) else "SERVER_ERROR"
         found.append(result | ({"output": call.output} if call.done else {"error": error}))
     return found
 

@@ -16,6 +16,7 @@ T = TypeVar("T")
 KINDS = (
     "approval_dropped",
     "approval_added",
+    "approval_changed",
     "write_added",
     "write_dropped",
     "write_changed",
@@ -44,14 +45,6 @@ def results(run: Recording) -> dict[str, Result]:
     return {path + at: x for path, each in run.family() for at, x in each.results.items()}
 
 
-def writes(run: Recording) -> dict[str, Call]:
-    return {
-        address: call
-        for address, call in calls(run).items()
-        if call.kind == "write" and not (call.error and call.error.type == ErrorType.CIRCUIT_OPEN)
-    }
-
-
 def has_diverged(run: Recording) -> bool:
     errors = (call.error for call in calls(run).values())
     return any(x and x.type == ErrorType.DIVERGED for x in (run.end and run.end.error, *errors))
@@ -63,33 +56,54 @@ def unit_at(address: str) -> str:
 
 
 def between(before: Recording, after: Recording) -> list[Difference]:
-    diverged, found = has_diverged(after), []
-    finished, begun = results(after), calls(after)
+    """A tool that either side calls a write counts as one, so relabelling it hides nothing."""
+    made, would_make = calls(before), calls(after)
+    writing = {x.target for x in (*made.values(), *would_make.values()) if x.kind == "write"}
+    made, would_make = (
+        {at: x for at, x in each.items() if x.target in writing and x.kind in ("read", "write")}
+        for each in (made, would_make)
+    )
+    writes = list(_pairs(made, would_make, lambda x: (x.target, x.input)))
+    asked, would_ask = decisions(before), decisions(after)
+    lacked, would_lack, found = _known_to_lack(before), _known_to_lack(after), []
 
-    def is_known_gone(address: str) -> bool:
-        """Past the point of divergence, what didn't happen might still have."""
-        if not diverged or address.removesuffix("/approval") in begun:
-            return True
-        return unit_at(address) in finished and COMPENSATE not in address
+    def comes_too_late(old: Decision, new: Decision) -> bool:
+        pairs = ((made[a], would_make[b]) for a, b in writes if a and b and ">" not in a + b)
+        return not new.tool and any(
+            a.position > old.position and b.position < new.position for a, b in pairs
+        )
 
-    for old, new in _pairs(decisions(before), decisions(after), lambda x: (x.tool, x.input)):
-        if old is None:
-            found.append(Difference("approval_added", after=new))
-        elif new is None and is_known_gone(old):
-            found.append(Difference("approval_dropped", old))
-    made, would_make = writes(before), writes(after)
-    for old, new in _pairs(made, would_make, lambda x: (x.target, x.input)):
-        if old is None:
-            found.append(Difference("write_added", after=new))
-        elif new is None and is_known_gone(old):
-            found.append(Difference("write_dropped", old))
-        elif new and made[old].input != would_make[new].input:
-            found.append(Difference("write_changed", old, new))
-    if diverged:
-        found.append(Difference("diverged"))
-    elif _ending(before) != _ending(after):
+    for old, new in _pairs(asked, would_ask, lambda x: (x.tool, x.input)):
+        if old and new:
+            a, b = asked[old], would_ask[new]
+            if (a.approvers, a.quorum) != (b.approvers, b.quorum) or (
+                ">" not in old + new and comes_too_late(a, b)
+            ):
+                found.append(Difference("approval_changed", old, new))
+        elif would_lack(old) if old else new and lacked(new):
+            found.append(Difference("approval_dropped" if old else "approval_added", old, new))
+    for old, new in writes:
+        if old and new:
+            if made[old].input != would_make[new].input:
+                found.append(Difference("write_changed", old, new))
+        elif would_lack(old) if old else new and lacked(new):
+            found.append(Difference("write_dropped" if old else "write_added", old, new))
+    if has_diverged(after):
+        return [*found, Difference("diverged")] if found or not has_diverged(before) else []
+    if not has_diverged(before) and _ending(before) != _ending(after):
         found.append(Difference("ending"))
     return found
+
+
+def _known_to_lack(run: Recording) -> Callable[[str], bool]:
+    """Past the point of divergence, what didn't happen might still have."""
+    if not has_diverged(run):
+        return lambda _: True
+    finished, begun = results(run), calls(run)
+    return lambda address: (
+        address.removesuffix("/approval") in begun
+        or (unit_at(address) in finished and COMPENSATE not in address)
+    )
 
 
 def _ending(run: Recording) -> Json:
@@ -131,13 +145,8 @@ def described(found: list[Difference], before: Recording, after: Recording) -> l
             return {"status": end.status, "output": end.output, "error": said}
         if address and kind.startswith("approval"):
             x = its_decisions[address]
-            return {
-                "at": address,
-                "title": x.title,
-                "input": x.input,
-                "status": x.status,
-                "by": x.by,
-            }
+            told = ("title", "input", "status", "by", "approvers", "quorum")
+            return {"at": address} | {name: getattr(x, name) for name in told}
         call = its_calls[address] if address else None
         return call and {"at": address, "tool": call.target, "input": call.input}
 

@@ -43,8 +43,10 @@ class Verdict:
 class _StandIns:
     def __init__(self, case: Case, agent: str) -> None:
         self._case, self._used = case, set[int]()
-        self._replies = list(case.replies)
-        terms = {"input": case.input or {}} | ({"subject": case.subject} if case.subject else {})
+        self._replies, self._decisions = list(case.replies), list(case.decision)
+        terms: Json = {"input": case.input or {}} | (
+            {"subject": case.subject} if case.subject else {}
+        )
         self.start = Recording(
             run_id=RUN_ID,
             trace_id=TRACE_ID,
@@ -84,9 +86,14 @@ class _StandIns:
         return message
 
     def decision(self, address: str, tool: str, given: Json) -> Decision:
-        approves = self._case.decision == "approve"
+        approves = (
+            self._decisions.pop(0) if self._decisions[1:] else self._decisions[0]
+        ) == "approve"
         status: Json = "approved" if approves else "rejected"
         return Decision(tool=tool, title="", input=given, status=status, by="eval")
+
+    def permit(self, context: Context, address: str, name: str, needed: frozenset[str]) -> None:
+        pass
 
     def raised(self, address: str) -> None:
         return None
@@ -103,7 +110,7 @@ class _StandIns:
 
 def play(agent: plan.Plan, case: Case, ask_model: AskModel) -> Recording:
     """With the real output: a case's people are made up."""
-    run = rehearse(agent, _StandIns(case, agent.name), ask_model).history.recording()
+    run = rehearse(agent, _StandIns(case, agent.name), ask_model).recording()
     known = Known(TRACE_ID)
     known.recall(run.known)
     assert run.end
@@ -148,7 +155,7 @@ def _faults(expect: Expect, run: Recording) -> Iterator[str]:
         yield f"it ended as {end.status}{because}, not {status}"
     elif expect.error and not (end.error and end.error.type == expect.error):
         yield f"it ended as {end.status}{because}, not with {expect.error}"
-    if expect.output is not None:
+    if "output" in expect.model_fields_set:
         yield from _misfits(expect.output, end.output, "output")
     text = "\n".join(map(values.as_text, _leaves(end.output)))
     for words in expect.output_contains:

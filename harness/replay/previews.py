@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import timedelta
 from typing import Any, NamedTuple
@@ -21,8 +22,8 @@ from harness.journal import reader
 from harness.models import Agent, Change, Finding, Preview, Run, connections
 from harness.models.costs import PICO
 from harness.models.runs import UNFINISHED, Mode
-from harness.replay import comparison, evals, recordings, replays
-from harness.replay.asking import Asker, no_model
+from harness.replay import comparison, evals, recordings, uncovering
+from harness.replay.asking import Asker, once_each
 from harness.replay.recorded import Recorded
 from harness.replay.recordings import History
 from harness.replay.rehearsal import AskModel, rehearse, several
@@ -40,12 +41,32 @@ ACTOR = "system:preview"
 log = logging.getLogger(__name__)
 
 
-def want(change: Change, cases: Evals | None) -> None:
-    """At each sync: a commit that edits only the cases has them run again."""
-    given = {"eval_file": cases.file if cases else "", "eval_text": cases.text if cases else ""}
-    fresh = {"wanted": RUNS, "due_at": timezone.now(), **given}
-    if not Preview.objects.get_or_create(change=change, defaults=fresh)[1]:
-        start_again(Preview.objects.filter(change=change).exclude(**given), verdicts=None, **given)
+def _texts(agent: Plan, known: Mapping[str, Evals]) -> dict[str, str]:
+    return {name: known[name].text for name in (agent.name, *agent.agents) if name in known}
+
+
+def is_current(change: Change, agent: Plan, known: Mapping[str, Evals]) -> bool:
+    stored = Preview.objects.filter(change=change).values_list("evals", flat=True).first()
+    return bool(stored == _texts(agent, known))
+
+
+def want(change: Change, agent: Plan, known: Mapping[str, Evals], base: Change | None) -> None:
+    """A commit that edits only the cases has them run again."""
+    texts, own = _texts(agent, known), Preview.objects.filter(change=change).exists()
+    # Of an earlier pending change too, or a second commit would wipe the slate.
+    since = Preview.objects.filter(
+        change__agent=agent.name, change__gte=base or 0, change__lte=change
+    )
+    before, removed = since.order_by("change").last(), []
+    if before:
+        kept = cases_in(texts)
+        removed = [x.name for key, x in cases_in(before.evals).items() if kept.get(key) != x]
+        removed += before.removed_cases if before.change != base else []
+    given = {"evals": texts, "removed_cases": sorted(set(removed))}
+    if own:
+        start_again(Preview.objects.filter(change=change), verdicts=None, **given)
+    else:
+        Preview.objects.create(change=change, wanted=RUNS, due_at=timezone.now(), **given)
 
 
 def start_again(previews: QuerySet[Preview], **fields: Any) -> None:
@@ -91,15 +112,15 @@ def work(change_id: int) -> None:
 def verdicts_now(change: Change) -> list[Json]:
     """For a release, which can't wait for a worker that may not exist."""
     preview = Preview.objects.select_related("change__version").filter(change=change).first()
-    if preview is None or not preview.eval_text:
+    if preview is None or not preview.evals:
         return []
     return _Job(preview).judge_cases() if preview.verdicts is None else list(preview.verdicts)
 
 
-def cases_of(preview: Preview) -> list[Case]:
-    text = preview.eval_text.encode()
-    found = compile_evals.read(loader.load(preview.eval_file, text)) if text else None
-    return found.cases if found else []
+def cases_in(texts: Mapping[str, str]) -> dict[tuple[str, str], Case]:
+    """By agent and name."""
+    files = {agent: compile_evals.read(loader.load("", x.encode())) for agent, x in texts.items()}
+    return {(agent, x.name): x for agent, file in files.items() if file for x in file.cases}
 
 
 def prune() -> None:
@@ -135,21 +156,31 @@ class _Job:
     def judge_cases(self) -> list[Json]:
         if self.preview.verdicts is not None:
             return list(self.preview.verdicts)
-        ask = self._asker().ask
-        found = evals.compare_each(self.plan, self.released, cases_of(self.preview), ask)
-        verdicts = [asdict(x) | {"status": x.status, "cost": f"{x.cost:f}"} for x in found]
-        same_cases = Preview.objects.filter(pk=self.preview.pk, eval_text=self.preview.eval_text)
-        same_cases.update(verdicts=verdicts)
+        ask, verdicts = self._asker().ask, []
+        for name in sorted(self.preview.evals, key=lambda name: name != self.plan.name):
+            is_own = name == self.plan.name
+            agent = self.plan if is_own else self.plan.agents[name]
+            released = (
+                self.released if is_own or not self.released else self.released.agents.get(name)
+            )
+            if is_own or not (released and released.digest == agent.digest):
+                cases = cases_in({name: self.preview.evals[name]}).values()
+                for x in evals.compare_each(agent, released, cases, ask):
+                    title = x.name if is_own else f"{name}: {x.name}"
+                    verdicts.append(
+                        asdict(x) | {"name": title, "status": x.status, "cost": f"{x.cost:f}"}
+                    )
+        self.row.update(verdicts=verdicts)
         return verdicts
 
     def replay_runs(self) -> None:
-        ended = Run.objects.filter(agent=self.change.agent, mode=Mode.LIVE, parent=None)
+        ended = Run.objects.filter(agent=self.change.agent, mode=Mode.LIVE)
         ended = ended.exclude(status__in=UNFINISHED).exclude(key=b"")
         # Those that the agent's own circuit turned away never began.
         ended = ended.exclude(error_type=ErrorType.CIRCUIT_OPEN, seq__lte=2)
         runs = list(ended.order_by("-pk")[: self.preview.wanted])
         for version in {run.version_id for run in runs}:
-            replays.refuse_if_it_uncovers(plans.compiled(version).plan, self.plan, self.released)
+            uncovering.refuse_if_it_uncovers(plans.compiled(version).plan, self.plan, self.released)
         self.preview.findings.all().delete()
         self._save(total=len(runs), done=0, counts={}, against=self.stable)
         counts: dict[str, Counter[str]] = defaultdict(Counter)
@@ -159,6 +190,7 @@ class _Job:
             for run, differences, costs in compared:
                 kinds = {each["kind"] for each in differences}
                 counts[run.tenant].update(kinds, runs=1, different=bool(kinds))
+                counts[run.tenant].update(unfollowed=not (costs or kinds))
                 if costs:
                     counts[run.tenant].update(cost_before=costs[0], cost_after=costs[1])
             Finding.objects.bulk_create([self._finding(x) for x in compared if x.differences])
@@ -173,18 +205,20 @@ class _Job:
     def _compare(self, run: Run, history: History, ask: AskModel) -> _Compared:
         time.sleep(0)  # on gevent, the runs that this process is executing come first
         ran, recording = plans.compiled(run.version_id).plan, history.recording()
-        again = rehearse(self.plan, Recorded(recording, ran), ask).history
+        uncovering.refuse_if_it_respells(history, self.plan, self.released or ran)
+        ask = once_each(ask)
+        again = rehearse(self.plan, Recorded(recording, ran), ask)
         before, after = recording, again.recording()
         differences = comparison.between(before, after)
         if self.released and (differences or ran is not self.released):
             # What the released version would do differently too is not this change's doing.
-            baseline = rehearse(self.released, Recorded(recording, ran), no_model)
-            if not baseline.diverged:
-                history, before = baseline.history, baseline.history.recording()
-                differences = comparison.between(before, after)
+            history = rehearse(self.released, Recorded(recording, ran), ask)
+            differences = comparison.between(before := history.recording(), after)
         shown = differences and comparison.described(differences, history.masked(), again.masked())
         costs = round(before.total_cost * PICO), round(after.total_cost * PICO)
-        return _Compared(run, shown, None if comparison.has_diverged(after) else costs)
+        return _Compared(
+            run, shown, None if any(map(comparison.has_diverged, (before, after))) else costs
+        )
 
     def _finding(self, compared: _Compared) -> Finding:
         run, kinds = compared.run, {each["kind"] for each in compared.differences}

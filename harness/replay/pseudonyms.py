@@ -8,6 +8,7 @@ import msgspec
 
 from harness import values
 from harness.audit import trail
+from harness.dsl import plan, schemas
 from harness.journal import masking
 from harness.journal.events import Entry, Kind
 from harness.privacy.known import PLACEHOLDER, Known
@@ -17,27 +18,42 @@ from harness.values import Json
 _NUMBER, _DATE = re.compile(r"[+(]?\d[\d ().-]*"), re.compile(r"\d{4}-\d\d-\d\d(T.*)?")
 
 
-def recording_of(history: History) -> Recording:
-    return history.recording(_Pseudonyms().entries)
+def recording_of(history: History, agent: plan.Plan) -> Recording:
+    return history.recording(_Pseudonyms(history, agent).entries)
 
 
 class _Pseudonyms:
     """One value has one pseudonym, in a run and its sub-agents. It tells only of its form."""
 
-    def __init__(self) -> None:
-        self._given: dict[str, str] = {}
+    def __init__(self, history: History, agent: plan.Plan) -> None:
+        self._tools, self._given = agent.tools, dict[str, str]()
+        # What any run of the family knows to be personal is so in all of them.
+        self._known = [x for _, run in history.recording().family() for x in run.known]
+        shapes = [agent.input.type, *(tool.output_type for tool in agent.tools.values())]
+        for _, field in (each for shape in shapes for each in schemas.fields_of(shape)):
+            for choice in field.choices:
+                self._given.setdefault(values.as_text(choice), values.as_text(field.choices[0]))
+
+    def _with_subjects_marked(self, entry: Entry) -> Entry:
+        tool = self._tools.get(entry.target)
+        if entry.kind == Kind.RUN_ACCEPTED:
+            path = ["subject"]
+        elif entry.subject and tool and tool.config.subject:
+            path = ["output", *tool.config.subject.split(".")]
+        else:
+            return entry
+        marks = [*entry.payload.get("marks", ()), (path, "SUBJECT")]
+        return msgspec.structs.replace(entry, payload=entry.payload | {"marks": marks})
 
     def entries(self, history: History) -> list[Entry]:
         policy = masking.current()
         rules = tuple((query, lambda text: known.add(text, "VALUE")) for query, _ in policy.rules)
         known: Known = Known(history.trace_id, replace(policy, rules=rules, shadow=False))
-        first = history.entries[0]
-        if subject := first.payload.get("subject"):
-            payload = {**first.payload, "marks": [*first.payload.get("marks", ())]}
-            payload["marks"].append((("subject",), "SUBJECT"))
-            first = msgspec.structs.replace(first, payload=payload)
-            known.recall([(subject, "SUBJECT")])
-        real = [first, *history.entries[1:]]
+        real = list(map(self._with_subjects_marked, history.entries))
+        known.recall(x for entry in real for x in entry.payload.get("known", ()))
+        known.recall(self._known)
+        for entry in real:
+            known.learn(entry.payload, entry.payload.get("marks", ()))
         shown = trail.masked(history.trace_id, real, known)
         for entry, original in zip(shown, real, strict=True):
             entry.payload = {
@@ -66,7 +82,7 @@ class _Pseudonyms:
         if isinstance(real, bool):
             return False
         if isinstance(real, int | Decimal):
-            return int(self._of(values.as_text(real).lstrip("-"), "VALUE"))
+            return values.decode(self._of(values.as_text(real).lstrip("-"), "VALUE"))
         return text
 
     def _of(self, text: str, kind: str) -> str:
@@ -77,7 +93,8 @@ class _Pseudonyms:
                     date[1]
                 )
             elif _NUMBER.fullmatch(text):
-                made_up = str(9_000_000 + n)
+                digits = len(re.sub(r"\D", "", text.partition(".")[0]))
+                made_up = str(10 ** (digits - 1) + n % 10 ** (digits - 1))
             else:
                 made_up = f"person{n}@example.com" if "@" in text else f"{kind.lower()}-{n:03}"
             self._given[text] = made_up

@@ -1,6 +1,7 @@
 """A script that answers as a recorded run was answered, wherever it is asked the same."""
 
 import hashlib
+import math
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator
 from typing import Generic, TypeVar
@@ -8,13 +9,16 @@ from typing import Generic, TypeVar
 import msgspec
 
 from harness import values
+from harness.access import principals
 from harness.calls.context import Attempt, Context
 from harness.dsl import plan
+from harness.engine.winding_up import COMPENSATE
 from harness.errors import ErrorType, Failure
 from harness.journal.addresses import unit_of
 from harness.privacy.known import Known
 from harness.replay.recordings import Call, Decision, Halt, Recording
-from harness.replay.rehearsal import Diverged
+from harness.replay.rehearsal import Diverged, TurnedAway
+from harness.tools import door
 from harness.values import Json
 
 T = TypeVar("T")
@@ -88,8 +92,7 @@ class Recorded:
         self.start, self._ran, self._by_address = start, ran, by_address
         self._prompts: _Prompts | None = None
         self._raised = list(start.raised)
-        calls = {at: x for at, x in start.calls.items() if x.done or x.error}
-        self._calls = _Answers(dict(self._what_was_asked(calls)), by_address)
+        self._calls = _Answers(dict(self._what_was_asked(start.calls)), by_address)
         decided = {
             address: ((x.tool or address, values.canonical(x.input)), x)
             for address, x in start.decisions.items()
@@ -130,8 +133,34 @@ class Recorded:
         return _outcome(call)
 
     def _turn_away(self, address: str) -> None:
-        if address not in self.start.calls and address in self.start.turned_away:
-            raise Failure(ErrorType.CIRCUIT_OPEN, "in the recorded run, its circuit was open")
+        start = self.start
+        refusal = start.turned_away.get(address) or start.turned_away.get(unit_of(address).address)
+        # Its fallback's own call, or one that was recorded with another input, is not the one meant.
+        is_meant = address not in start.calls and not address.endswith(("/fallback", COMPENSATE))
+        if refusal and is_meant and refusal.type != ErrorType.PERMISSION_DENIED:
+            raise TurnedAway(refusal.type, refusal.message, retry_after=math.inf)
+
+    def permit(self, context: Context, address: str, name: str, needed: frozenset[str]) -> None:
+        """People's roles then aren't known. Today's count only where the version's rules differ."""
+        ran, now, state = self._ran, context.plan, context.state
+        was = (ran.tools.get(name) or ran.agents.get(name)) if address else ran
+        had = was.permissions if was else frozenset()
+        changed = frozenset(x for x in needed if x not in had or ran.grants[x] != now.grants[x])
+        if changed and (caller := principals.named(self.start.principal)):
+            narrowed = state.accepted.get("permissions")
+            if missing := door.missing_permissions(now, changed, caller.roles, narrowed):
+                raise door.lacks(caller.name, missing, name)
+        refusal = self.start.turned_away.get(address)
+        if (
+            refusal
+            and refusal.type == ErrorType.PERMISSION_DENIED
+            and needed == had
+            and not changed
+        ):
+            asked = state.questions.get(address)
+            is_time = address not in self.start.decisions or (asked and asked.status != "pending")
+            if is_time and address not in self.start.calls:
+                raise Failure(refusal.type, refusal.message)
 
     def decision(self, address: str, tool: str, given: Json) -> Decision | None:
         return self._decisions.take(address, (tool or address, values.canonical(given)))
@@ -164,7 +193,7 @@ class Recorded:
             "calls": {},
             "decisions": {},
             "children": {},
-            "turned_away": [],
+            "turned_away": {},
             "halt": None,
         }
         return Recorded(msgspec.structs.replace(self.start, **blank), agent)
@@ -182,4 +211,5 @@ def _outcome(call: Call) -> Json:
     if call.done:
         return call.output
     assert call.error
-    raise Failure(call.error.type, call.error.message)
+    # It is what came of all the attempts, so there is none to make after it.
+    raise Failure(call.error.type, call.error.message, retry_after=math.inf)

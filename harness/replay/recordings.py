@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Literal
+from typing import Annotated, Literal, Required, TypedDict, cast
 
 import msgspec
 from django.utils.translation import gettext as _
@@ -12,6 +12,7 @@ from harness.audit import trail
 from harness.engine.progress import OUT_OF_TIME
 from harness.errors import Conflict, ErrorType
 from harness.journal import events, reader
+from harness.journal.addresses import unit_of
 from harness.journal.events import Entry, Kind
 from harness.journal.state import RunState
 from harness.models import Run
@@ -19,7 +20,36 @@ from harness.models.runs import Mode
 from harness.values import Json
 from harness.versions import plans
 
-_TERMS = ("input", "subject", "permissions", "budget", "timeout_ms")
+NEVER = 2**31
+"""The wave of an answer that never came, or came to nothing."""
+
+# Refusals that come from the moment, not from the version, and leave no call in the journal.
+_PASSING = (
+    ErrorType.CIRCUIT_OPEN,
+    ErrorType.TIMEOUT,
+    ErrorType.PERMISSION_DENIED,
+    ErrorType.BUDGET_EXCEEDED,
+)
+_NEWS = (
+    Kind.CALL_SUCCEEDED,
+    Kind.CALL_FAILED,
+    Kind.CALL_SETTLED,
+    Kind.APPROVAL_DECIDED,
+    Kind.APPROVAL_VOTED,
+    Kind.RUN_ACCEPTED,
+)
+
+
+_LEFT_UNDONE = {"type": ErrorType.CANCELLED, "message": "the run stopped, and this was not done"}
+
+
+class Terms(TypedDict, total=False):
+    input: Required[dict[str, Json]]
+    subject: str
+    permissions: list[str]
+    budget: dict[str, int | Decimal]
+    timeout_ms: int
+    marks: list[tuple[list[str], str]]
 
 
 class _Part(msgspec.Struct, forbid_unknown_fields=True):
@@ -40,6 +70,8 @@ class Call(_Part, kw_only=True):
     output: Json = None
     error: Error | None = None
     usage: dict[str, int] = {}
+    position: int = 0  # of its start, in the journal
+    wave: int = NEVER  # answers that the run heard together share one
 
 
 class Decision(_Part, kw_only=True):
@@ -49,6 +81,10 @@ class Decision(_Part, kw_only=True):
     status: Literal["pending", "approved", "rejected", "expired", "withdrawn"]
     by: str = ""
     comment: str = ""
+    approvers: list[str] = []
+    quorum: int = 1
+    position: int = 0
+    wave: int = NEVER
 
 
 class Result(_Part, kw_only=True):
@@ -58,11 +94,12 @@ class Result(_Part, kw_only=True):
 
 
 class Halt(_Part, kw_only=True):
-    """A cancel or a timeout, which came from outside once so much had been asked."""
+    """A cancel or a timeout, which came from outside, after a wave of answers or with it."""
 
     status: Literal["cancelled", "failed"]
     error: Error
     after: int
+    at_once: bool
 
 
 class Recording(_Part, kw_only=True):
@@ -73,13 +110,13 @@ class Recording(_Part, kw_only=True):
     agent: str
     tenant: str = ""
     principal: str
-    started_at: int
-    terms: dict[str, Json]  # the input, and what came with it
+    started_at: Annotated[int, msgspec.Meta(ge=0, le=2**42)]
+    terms: Terms
     known: list[tuple[str, str]] = []
     calls: dict[str, Call] = {}
     decisions: dict[str, Decision] = {}
     results: dict[str, Result] = {}
-    turned_away: list[str] = []  # by a circuit, which leaves no call in the journal
+    turned_away: dict[str, Error] = {}  # at the address "", the whole run was
     raised: list[tuple[str, dict[str, Json]]] = []  # the limits that an operator raised
     halt: Halt | None = None
     end: Result | None = None
@@ -121,11 +158,14 @@ class History:
             tenant=self.tenant,
             principal=self.principal,
             started_at=state.started_at,
-            terms={name: state.accepted[name] for name in _TERMS if name in state.accepted},
+            terms=cast(
+                Terms, {x: state.accepted[x] for x in Terms.__annotations__ if x in state.accepted}
+            ),
             children={at: child.recording(show) for at, child in self.children.items()},
         )
         _read_state(found, state)
         _read_events(found, entries)
+        _read_order(found, entries, state)
         return found
 
     def masked(self) -> Recording:
@@ -152,7 +192,7 @@ def _read_state(found: Recording, state: RunState) -> None:
                 input=call.input,
                 done=call.done,
                 output=call.output,
-                error=_error(call.error),
+                error=None if call.done else _error(call.error or _LEFT_UNDONE),
             )
     for address, asked in state.questions.items():
         found.decisions[address] = Decision(
@@ -173,32 +213,77 @@ def _read_state(found: Recording, state: RunState) -> None:
 
 
 def _read_events(found: Recording, entries: list[Entry]) -> None:
-    asked: set[tuple[str, str]] = set()
-    for entry in entries:
+    for position, entry in enumerate(entries):
         kind, address, payload = entry.kind, entry.address, entry.payload
+        call, error = found.calls.get(address), _error(payload.get("error"))
         found.known += map(tuple, payload.get("known", ()))
-        if kind in (Kind.CALL_STARTED, Kind.APPROVAL_ASKED):
-            asked.add((kind, address))
-        if kind == Kind.APPROVAL_ASKED and (decision := found.decisions.get(address)):
-            decision.tool, decision.title = entry.target, payload["title"]
-        elif kind == Kind.CHILD_STARTED and (call := found.calls.get(address)):
+        if kind == Kind.APPROVAL_ASKED and (asked := found.decisions.get(address)):
+            asked.tool, asked.title, asked.position = entry.target, payload["title"], position
+            asked.approvers, asked.quorum = list(payload["approvers"]), payload["quorum"]
+        elif kind == Kind.CALL_STARTED and call and "input" in payload:
+            call.position = position
+        elif kind == Kind.CHILD_STARTED and call:
             call.kind = "agent"
-        elif kind == Kind.CALL_SUCCEEDED and (call := found.calls.get(address)):
+        elif kind == Kind.CALL_SUCCEEDED and call:
             usage, call.target = entry.usage, entry.target  # a fallback model may have answered
             call.usage = {name: n for name, n in usage.items() if name.endswith("_tokens")}
             found.cost += usage.get("cost", 0)
             found.unpriced |= "assumed_cost" in usage
             found.tokens += usage.get("input_tokens", 0) + usage.get("output_tokens", 0)
+        elif kind == Kind.CALL_FAILED and "turned_away" in entry.usage:
+            found.calls.pop(address, None)  # only a rehearsal gets so far with such a call
         elif kind == Kind.LIMIT_RAISED:
             found.raised.append((address, {x: payload[x] for x in ("turns", "tokens", "cost")}))
         elif kind == Kind.RUN_RETRIED:
+            found.turned_away.clear()
+        elif "layer" in payload:
+            found.turned_away[address] = Error(
+                type=ErrorType.CIRCUIT_OPEN, message="its circuit was open"
+            )
+        elif (
+            error
+            and error.type in _PASSING
+            and (kind in (Kind.STEP_FAILED, Kind.CALL_REFUSED) or len(entries) == 2)
+        ):
+            found.turned_away[address] = error
+
+
+def _read_order(found: Recording, entries: list[Entry], state: RunState) -> None:
+    """When branches race, which answer came first decides how the run ends."""
+    wave, waves, was_news = 0, dict[tuple[bool, str], int](), True
+    for entry in entries:
+        error = _error(entry.payload.get("error")) if entry.kind == Kind.RUN_HALTED else None
+        if error and (entry.payload["status"] == "cancelled" or error.message == OUT_OF_TIME):
+            after = max(
+                (x for key, x in waves.items() if _is_last_word(found, state, *key)), default=0
+            )
+            found.halt = Halt(
+                status=entry.payload["status"],
+                error=error,
+                after=after,
+                at_once=was_news and after == wave,
+            )
+        elif entry.kind == Kind.RUN_RETRIED:
             found.halt = None
-        elif kind == Kind.RUN_HALTED:
-            error = _error(payload["error"])
-            if error and (payload["status"] == "cancelled" or error.message == OUT_OF_TIME):
-                found.halt = Halt(status=payload["status"], error=error, after=len(asked))
-        elif "layer" in payload or payload.get("error", {}).get("type") == ErrorType.CIRCUIT_OPEN:
-            found.turned_away.append(address)
+        elif entry.kind in _NEWS:
+            wave += not was_news
+            waves[entry.kind == Kind.APPROVAL_DECIDED, entry.address] = wave
+        elif entry.kind in (Kind.CALL_STARTED, Kind.APPROVAL_ASKED):
+            waves.pop((entry.kind == Kind.APPROVAL_ASKED, entry.address), None)
+        was_news = entry.kind in _NEWS
+    for (is_decision, address), wave in waves.items():
+        if _is_last_word(found, state, is_decision, address):
+            (found.decisions if is_decision else found.calls)[address].wave = wave
+
+
+def _is_last_word(found: Recording, state: RunState, is_decision: bool, address: str) -> bool:
+    if is_decision:
+        return address in found.decisions and found.decisions[address].status != "withdrawn"
+    if address not in found.calls:
+        return False
+    call = state.calls[address]
+    is_over = call.retry_at is None or unit_of(address).address in state.results
+    return call.done or bool(call.error and is_over)
 
 
 def histories(runs: Sequence[Run]) -> list[History]:

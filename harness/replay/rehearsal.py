@@ -7,13 +7,12 @@ and the only effects are this module's.
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import contextmanager
 from typing import Protocol, TypeVar
 
 import msgspec
 
-from harness.access import principals
-from harness.calls.context import Attempt, Context, Effects
+from harness.calls.context import Attempt, Context, Effects, Job
 from harness.dsl import plan
 from harness.engine.progress import Outlook, Progress
 from harness.engine.winding_up import withdraw_questions
@@ -26,7 +25,7 @@ from harness.models import connections, ids
 from harness.models.runs import NEEDS_OPERATOR, Mode
 from harness.net.cipher import KEY_BYTES, Cipher
 from harness.privacy.known import marked
-from harness.replay.recordings import Decision, Halt, History, Recording
+from harness.replay.recordings import NEVER, Decision, Halt, History, Recording
 from harness.tools import door
 from harness.values import Json
 
@@ -44,8 +43,12 @@ class Diverged(Failure):
         super().__init__(ErrorType.DIVERGED, message)
 
 
+class TurnedAway(Failure):
+    """As the recorded run was, before anything was sent."""
+
+
 class Script(Protocol):
-    start: Recording  # who asks for what; the rest of it is the script's own business
+    start: Recording  # who asks for what, and in what order the answers come
 
     def tool(self, tool: plan.Tool, given: Json, address: str) -> Json: ...
 
@@ -53,6 +56,9 @@ class Script(Protocol):
         """The reply, or None to have the model asked."""
 
     def decision(self, address: str, tool: str, given: Json) -> Decision | None: ...
+
+    def permit(self, context: Context, address: str, name: str, needed: frozenset[str]) -> None:
+        """Raises Failure if it may not. At the address "", it is the request that is judged."""
 
     def raised(self, address: str) -> dict[str, Json] | None: ...
 
@@ -63,16 +69,11 @@ class Script(Protocol):
     def child(self, address: str, agent: plan.Plan, given: Json) -> "Script": ...
 
 
-@dataclass
-class Rehearsed:
-    history: History
-    diverged: bool
-
-
 class _Scratch(Journal):
     def __init__(self, identity: Identity) -> None:
         super().__init__(identity, Cipher(os.urandom(KEY_BYTES)), b"")
         self.entries: list[Entry] = []
+        self.asked_about: dict[str, str] = {}  # the tool of each question
 
     @property
     def uncommitted(self) -> int:
@@ -81,13 +82,15 @@ class _Scratch(Journal):
     def append(self, entry: Entry) -> None:
         entry.at = entry.at or self.entries[-1].at
         self.entries.append(entry)
+        if entry.kind == Kind.APPROVAL_ASKED:
+            self.asked_about[entry.address] = entry.target
         self.state.apply(entry)
 
 
-def rehearse(agent: plan.Plan, script: Script, ask_model: AskModel) -> Rehearsed:
-    rehearsal = _Rehearsal(agent, script, ask_model, script.start.terms)
+def rehearse(agent: plan.Plan, script: Script, ask_model: AskModel) -> History:
+    rehearsal = _Rehearsal(agent, script, ask_model, dict(script.start.terms))
     rehearsal.play()
-    return Rehearsed(rehearsal.history, rehearsal.divergence is not None)
+    return rehearsal.history
 
 
 def several(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
@@ -115,7 +118,8 @@ class _Rehearsal:
         self.now = start.started_at  # its clock moves only to skip a wait
         self.divergence: tuple[str, str] | None = None
         self._children: dict[str, Context] = {}
-        self._asked = 0
+        self._jobs: list[Job] = []  # calls that are in flight
+        self._wave = 0
         # The recorded run's own id, so that a template that reads it gives what it gave then.
         who = start.run_id, start.trace_id, agent.name
         identity = Identity(
@@ -133,6 +137,7 @@ class _Rehearsal:
             clock=lambda: self.now,
             guarded=False,
             opened_with=script.opened_with,
+            permit=script.permit,
         )
         self.context = Context(journal, agent, effects)
         self.progress = Progress(self.context)
@@ -149,35 +154,48 @@ class _Rehearsal:
         self.journal.record(Entry(Kind.RUN_ACCEPTED, payload=payload | terms, at=self.now))
 
     def play(self) -> None:
-        if refusal := self._refusal():
-            return self._end(refusal.type, None, refusal.message)
+        if not self._is_accepted():
+            return
         halt, state = self.script.halt(self.agent), self.context.state
         while self.divergence is None:
             self.context.now = self.now
-            if halt and self._asked >= halt.after and not (state.halt or state.end):
-                error = msgspec.to_builtins(halt.error)
-                self.context.record(Kind.RUN_HALTED, status=halt.status, error=error)
-                withdraw_questions(self.context)
-            asked_before = len(state.questions) + len(state.calls)
+            if halt and halt.at_once and self._wave >= halt.after:
+                halt = self._halt(halt)
             outlook = self.progress.advance()
-            self._asked += len(state.questions) + len(state.calls) - asked_before
             if outlook.done:
-                return None
-            self._answer(outlook, about_to_halt=bool(halt and self._asked >= halt.after))
+                return
+            self._jobs += self.context.jobs
+            self.context.jobs = []
+            recorded = self.script.start.calls
+            if halt and self._wave >= halt.after and all(x.address in recorded for x in self._jobs):
+                halt = self._halt(halt)
+            elif not (outlook.more or self._hear_next_wave()):
+                self._pass_time(outlook)
         if not state.end:
             self._end(ErrorType.DIVERGED, unit_of(self.divergence[0]).step, self.divergence[1])
-        return None
 
-    def _refusal(self) -> Failure | None:
-        """Why such a request would not be accepted now."""
-        accepted, needed = self.context.state.accepted, self.agent.permissions
-        if fault := self.agent.input.fault(accepted["input"]):
-            return Failure(ErrorType.VALIDATION_ERROR, f"the input would be refused: {fault[1]}")
-        if needed and (caller := principals.named(self.journal.identity.principal)):
-            narrowed = accepted.get("permissions")
-            if missing := door.missing_permissions(self.agent, needed, caller.roles, narrowed):
-                message = f"the request would be refused: {caller.name} lacks {', '.join(missing)}"
-                return Failure(ErrorType.PERMISSION_DENIED, message)
+    def _is_accepted(self) -> bool:
+        start, context = self.script.start, self.context
+        try:
+            if fault := self.agent.input.fault(context.state.accepted["input"]):
+                raise Failure(ErrorType.VALIDATION_ERROR, f"the input would be refused: {fault[1]}")
+            self.script.permit(context, "", self.agent.name, self.agent.permissions)
+        except Failure as refusal:
+            self._end(refusal.type, None, refusal.message)
+            return False
+        if "" in start.turned_away and start.end:
+            context.record(
+                Kind.RUN_ENDED,
+                **msgspec.structs.asdict(start.end)
+                | {"error": msgspec.to_builtins(start.end.error)},
+            )
+        return not context.state.end
+
+    def _halt(self, halt: Halt) -> Halt | None:
+        if not (self.context.state.halt or self.context.state.end):
+            error = msgspec.to_builtins(halt.error)
+            self.context.record(Kind.RUN_HALTED, status=halt.status, error=error)
+            withdraw_questions(self.context)
         return None
 
     def _end(self, kind: ErrorType, step: str | None, message: str) -> None:
@@ -185,68 +203,81 @@ class _Rehearsal:
         error = {"type": kind.value, "step": step or None, "message": message}
         self.context.record(Kind.RUN_ENDED, status="failed", error=error)
 
-    def _answer(self, outlook: Outlook, about_to_halt: bool) -> None:
-        context = self.context
-        jobs, context.jobs = context.jobs, []
-        if not jobs and about_to_halt and not (context.state.halt or context.state.end):
-            return
-        news = [job.perform() for job in jobs] or self._from_people()
+    def _hear_next_wave(self) -> bool:
+        """Answers come in the order that they did. Those that weren't recorded come last."""
+        start, state = self.script.start, self.context.state
+        calls = {
+            job.address: getattr(start.calls.get(job.address), "wave", NEVER) for job in self._jobs
+        }
+        questions = {
+            address: getattr(start.decisions.get(address), "wave", NEVER)
+            for address, asked in (state.questions.items() if state.waits_for_people else ())
+            if asked.status == "pending"
+        }
+        wave = min([*calls.values(), *questions.values()], default=NEVER)
+        due = [job for job in self._jobs if calls[job.address] == wave]
+        self._jobs = [job for job in self._jobs if calls[job.address] != wave]
+        news = [job.perform() for job in due]
+        if wave != NEVER or not news:
+            news += [self._decided(at) for at, its_wave in questions.items() if its_wave == wave]
+        if not news:
+            raised = ((address, self.script.raised(address)) for address in state.stopped)
+            news = [Entry(Kind.LIMIT_RAISED, address, more) for address, more in raised if more]
         for entry in news:
             entry.at = self.now
-            context.in_flight.discard(entry.address)
+            self.context.in_flight.discard(entry.address)
             self.journal.record(entry)
             self.progress.wake(unit_of(entry.address))
-        if news or outlook.more:
-            return
+        if wave != NEVER:
+            self._wave = max(self._wave, wave)
+        return bool(news)
+
+    def _decided(self, address: str) -> Entry:
+        """A question that nobody answered then is taken as approved, to see what would follow."""
+        asked = self.context.state.questions[address]
+        said = self.script.decision(address, self.journal.asked_about[address], asked.input)
+        payload = {"id": asked.id, "status": "approved"}
+        if said:
+            payload |= {"status": said.status, "comment": said.comment}
+        actor = said.by if said else "system:replay"
+        return Entry(Kind.APPROVAL_DECIDED, address, payload, actor=actor)
+
+    def _pass_time(self, outlook: Outlook) -> None:
+        state = self.context.state
         stuck = next((x.reason for x in outlook.waits if x.reason in NEEDS_OPERATOR), None)
         if stuck or outlook.timer is None:
-            held = (address for address, call in context.state.calls.items() if call.held)
-            where = next(iter(context.state.stopped), None) or next(held, "")
+            held = (address for address, call in state.calls.items() if call.held)
+            where = next(iter(state.stopped), None) or next(held, "")
             self.divergence = where, f"it would wait for an operator here ({stuck})"
         else:
             self.now = max(self.now + 1, outlook.timer)
 
-    def _from_people(self) -> list[Entry]:
-        """A question that nobody answered then is taken as approved, to see what would follow."""
-        state, news = self.context.state, []
-        waiting = {at: x for at, x in state.questions.items() if x.status == "pending"}
-        asking = (x for x in self.journal.entries if x.kind == Kind.APPROVAL_ASKED)
-        tools = {entry.address: entry.target for entry in asking} if waiting else {}
-        for address, asked in waiting.items():
-            said = self.script.decision(address, tools[address], asked.input)
-            payload = {"id": asked.id, "status": "approved", "assumed": True}
-            if said:
-                payload = {"id": asked.id, "status": said.status, "comment": said.comment}
-            actor = said.by if said else "system:replay"
-            news.append(Entry(Kind.APPROVAL_DECIDED, address, payload, actor=actor))
-        for address in state.stopped:
-            if more := self.script.raised(address):
-                news.append(Entry(Kind.LIMIT_RAISED, address, more))
-        return news
-
     def _tool(self, tool: plan.Tool, given: Json, attempt: Attempt) -> Json:
-        try:
+        with self._noting_refusals(attempt):
             output = self.script.tool(tool, given, attempt.address)
-        except Diverged as why:
-            raise self._diverge(attempt, why) from None
-        try:
-            door.checked_output(tool, output)
-        except Failure as misfit:  # a recording holds only the fields that were wanted then
-            raise self._diverge(attempt, Diverged(f"recorded, {misfit.message}")) from None
+            try:
+                door.checked_output(tool, output)
+            except Failure as misfit:  # a recording holds only the fields that were wanted then
+                raise Diverged(f"recorded, {misfit.message}") from None
         return output
 
     def _model(self, model: plan.Model, prompt: Json, attempt: Attempt) -> Json:
-        try:
+        with self._noting_refusals(attempt):
             if (reply := self.script.model(self.context, model, attempt)) is None:
                 attempt.usage["asked"] = True
                 return self.ask_model(model, prompt, attempt)
-        except Diverged as why:
-            raise self._diverge(attempt, why) from None
         return reply
 
-    def _diverge(self, attempt: Attempt, why: Diverged) -> Diverged:
-        self.divergence = self.divergence or (attempt.address, why.message)
-        return why
+    @contextmanager
+    def _noting_refusals(self, attempt: Attempt) -> Iterator[None]:
+        try:
+            yield
+        except Diverged as why:
+            self.divergence = self.divergence or (attempt.address, why.message)
+            raise
+        except TurnedAway:
+            attempt.usage["turned_away"] = True
+            raise
 
     # As the run's `Children`: a sub-agent is rehearsed whole, as soon as it is started.
 

@@ -1,14 +1,12 @@
 """Replay one run, and keep the replay as a run of its own, which no worker ever takes."""
 
 import re
-from collections.abc import Iterator
 
 from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
 from harness.access import visibility
 from harness.access.principals import May, Principal
-from harness.dsl import plan, types
 from harness.errors import Conflict, Invalid, NotFound
 from harness.journal import actions, events
 from harness.journal.events import Kind
@@ -22,6 +20,7 @@ from harness.replay.asking import Asker
 from harness.replay.recorded import Recorded
 from harness.replay.recordings import History
 from harness.replay.rehearsal import rehearse
+from harness.replay.uncovering import refuse_if_it_respells, refuse_if_it_uncovers
 from harness.threads import now_ms
 from harness.values import Json
 from harness.versions import plans, routing
@@ -61,15 +60,16 @@ def replay(operator: Principal, run_or_trace: str, label: str | None = None) -> 
     if version is None:
         raise Invalid(_("This agent has no version '%s'.") % label, "version")
     ran, candidate = (plans.compiled(x).plan for x in (run.version_id, version.pk))
+    history = recordings.history(run)
     if not version.changes.exclude(released_at=None).exists():
         released = routing.stable(run.agent)
         refuse_if_it_uncovers(ran, candidate, released.plan if released else None)
-    history = recordings.history(run)
+        refuse_if_it_respells(history, candidate, released.plan if released else ran)
     about: Json = {"target": run.id, "agent": run.agent, "tenant": run.tenant}
     actions.record("replayed", operator.name, **about, version=version.label)
     connections.give_back()
     ask = Asker(version, operator.name).ask
-    again = rehearse(candidate, Recorded(history.recording(), ran), ask).history
+    again = rehearse(candidate, Recorded(history.recording(), ran), ask)
     again.entries[0].subject = " ".join(sorted(history.subjects()))
     stored = store(again, version, Mode.REPLAY, operator.name)
     Run.objects.filter(pk=stored).update(replay_of=run.id)
@@ -82,42 +82,6 @@ def original_of(viewer: Principal, replayed: Run) -> Run:
     if not replayed.replay_of:
         raise NotFound(_("This run is not a replay."))
     return visibility.run(viewer, replayed.replay_of)
-
-
-def refuse_if_it_uncovers(ran: plan.Plan, candidate: plan.Plan, released: plan.Plan | None) -> None:
-    """Or a commit that nobody has approved could have past customers' data shown, or sent."""
-    approved = set(_uncovered(ran, released)) if released else set()
-    if uncovered := next((x for x in _uncovered(ran, candidate) if x not in approved), None):
-        raise Conflict(
-            _(
-                "This version no longer marks %s as personal, so real runs are not replayed on it "
-                "until it is released."
-            )
-            % uncovered
-        )
-
-
-def _uncovered(ran: plan.Plan, candidate: plan.Plan) -> Iterator[str]:
-    for name in ran.tools.keys() & candidate.tools.keys():
-        now = candidate.tools[name]
-        for path, _kind in ran.tools[name].marks:
-            if _may_hold(now.output_type, path) and not _covers(now.marks, path):
-                yield ".".join((name, *path))
-    for path, _kind in ran.input_marks:
-        if _may_hold(candidate.input.type, path) and not _covers(candidate.input_marks, path):
-            yield ".".join(("input", *path))
-
-
-def _covers(marks: tuple[tuple[tuple[str, ...], str], ...], path: tuple[str, ...]) -> bool:
-    return any(path[: len(marked)] == marked for marked, _kind in marks)
-
-
-def _may_hold(shape: types.Type, path: tuple[str, ...]) -> bool:
-    if shape.item:
-        return _may_hold(shape.item, path)
-    if path and path[0] in shape.fields:
-        return _may_hold(shape.fields[path[0]], path[1:])
-    return not path or shape.open or shape.kind == "any"
 
 
 def store(

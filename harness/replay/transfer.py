@@ -42,7 +42,7 @@ def masked_copy(viewer: Principal, run_id: str, purpose: str) -> tuple[Run, Reco
     run = visibility.run(viewer, run_id)
     if run.status in UNFINISHED:
         raise Conflict(_("This run has not ended yet."))
-    copy = pseudonyms.recording_of(recordings.history(run))
+    copy = pseudonyms.recording_of(recordings.history(run), plans.compiled(run.version_id).plan)
     about: values.Json = {"target": run.id, "agent": run.agent, "tenant": run.tenant}
     actions.record("run_exported", viewer.name, **about, purpose=purpose)
     return run, copy
@@ -93,9 +93,15 @@ def take_in(operator: Principal, data: bytes) -> Run:
     for _path, each in run.family():
         each.tenant, each.principal = "", ""  # they are another installation's
     try:
-        again = rehearse(plan, Recorded(run, plan, by_address=True), no_model).history
+        again = rehearse(plan, Recorded(run, plan, by_address=True), no_model)
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
         raise _damaged("its calls don't fit its agent") from None
+    ended = again.recording().end
+    assert ended
+    if not run.end or ended.status != run.end.status:
+        why = f" ({ended.error.message})" if ended.error else ""
+        message = _("Here this run would end as %(status)s%(why)s, so it was not imported.")
+        raise Invalid(message % {"status": ended.status, "why": why}, "file")
     version: Version = plans.freeze(plan, draft=True)
     stored = replays.store(again, version, Mode.IMPORTED, operator.name)
     actions.record("run_imported", operator.name, target=stored, agent=plan.name)

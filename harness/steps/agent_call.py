@@ -45,7 +45,7 @@ def call(
         if begun and begun.attempts:
             given, granted = begun.input, context.state.reserved.get(address)
         else:
-            door.check_permission(context, agent.permissions, agent.name)
+            door.check_permission(context, address, agent.permissions, agent.name)
             given = agent.input.with_defaults(make_input())
             if fault := agent.input.fault(given):
                 raise Failure(ErrorType.VALIDATION_ERROR, f"input of {agent.name}: {fault[1]}")

@@ -48,7 +48,7 @@ def call_tool(context: Context, address: str, step: plan.Step, request: Request)
     tool, settings = request.tool, request.tool.config
 
     def prepare(call: Call | None) -> tuple[dict[str, Json], attempts.Perform]:
-        _check_permission(context, tool)
+        _check_permission(context, address, tool)
         if call and (call.attempts or call.key):
             first, tool_input = {}, call.input
         else:
@@ -121,23 +121,21 @@ def missing_permissions(
     )
 
 
-def _check_permission(context: Context, tool: plan.Tool) -> None:
+def _check_permission(context: Context, address: str, tool: plan.Tool) -> None:
     if tool.writes and context.identity.mode == Mode.UNRELEASED and routing.anything_released(None):
         raise Failure(
             ErrorType.PERMISSION_DENIED,
             f"{tool.name} writes, and this installation has released agents, so an unreleased "
             "run may not call it; release the change, or try it with another BIZBUDDY_HOME",
         )
-    check_permission(context, tool.permissions, tool.name)
+    check_permission(context, address, tool.permissions, tool.name)
 
 
-def check_permission(context: Context, needed: frozenset[str], name: str) -> None:
+def check_permission(context: Context, address: str, needed: frozenset[str], name: str) -> None:
     """At each attempt, so that whatever was taken away during a pause is honoured."""
     run = context.identity
-    if run.mode == Mode.REPLAY and needed and (caller := principals.named(run.principal)):
-        narrowed = context.state.accepted.get("permissions")
-        if missing := missing_permissions(context.plan, needed, caller.roles, narrowed):
-            raise _lacks(run.principal, missing, name)
+    if permit := context.effects.permit:
+        permit(context, address, name, needed)
     # A failed run may still undo its writes and tell someone, with tools that need no permission.
     if run.mode != Mode.LIVE or (context.state.halt and not needed):
         return
@@ -153,10 +151,10 @@ def check_permission(context: Context, needed: frozenset[str], name: str) -> Non
             permission for permission in needed if grants.withdrawn(run, permission, caller.roles)
         )
         if missing:
-            raise _lacks(run.principal, missing, name)
+            raise lacks(run.principal, missing, name)
 
 
-def _lacks(principal: str, missing: list[str], name: str) -> Failure:
+def lacks(principal: str, missing: list[str], name: str) -> Failure:
     message = f"{principal} lacks {', '.join(missing)}, which {name} needs"
     return Failure(ErrorType.PERMISSION_DENIED, message)
 

@@ -8,8 +8,6 @@ from tests.support.rehearsals import REFUND, TOOL, edited, findings, kinds, prev
 from tests.support.stub import chat
 from tests.support.waiting import eventually
 
-RAISED = edited(TOOL, "> 100", "> 500")
-
 
 def test_raising_a_threshold_shows_just_the_refunds_that_would_have_gone_unreviewed(world):
     world.release()
