@@ -112,7 +112,11 @@ class Preview(NewRule):
     sample: Any
 
 
-@router.get("/audit/events", response=responses(Listing[TrailEntry]))
+@router.get(
+    "/audit/events",
+    response=responses(Listing[TrailEntry]),
+    openapi_extra=text_of("text/csv", "application/jsonl"),
+)
 def search_trail(request: Request, query: Query[TrailFilter]) -> HttpResponseBase:
     """The trail, recent or archived, masked, oldest first. A page may be short before the last."""
     wanted = search.Wanted(

@@ -169,9 +169,9 @@ def responses(shape: Any, *also: int) -> dict[Any, Any]:
     return {**dict.fromkeys((200, *also), shape), refusals: Problem}
 
 
-def text_of(media_type: str) -> dict[str, Any]:
-    """The OpenAPI document's entry for a call that doesn't answer in JSON."""
-    return {"responses": {200: {"content": {media_type: {"schema": {"type": "string"}}}}}}
+def text_of(*media_types: str) -> dict[str, Any]:
+    """The OpenAPI document's entry for a call that can answer in something other than JSON."""
+    return {"responses": {200: {"content": {each: {} for each in media_types}}}}
 
 
 class Token(HttpBearer):
@@ -192,7 +192,22 @@ class _ExactJson(Parser):
         return values.parse(request.body)
 
 
-api = NinjaAPI(
+class _Api(NinjaAPI):
+    def get_openapi_schema(self, **options: Any) -> Any:
+        """django-ninja gives all answers one media type, and a problem document has its own."""
+        document = super().get_openapi_schema(**options)
+        problem_json = {"schema": {"$ref": "#/components/schemas/Problem"}}
+        for calls in document["paths"].values():
+            for call in calls.values():
+                for response in call["responses"].values():
+                    if response.get("content") == {"application/json": problem_json}:
+                        response["content"] = {"application/problem+json": problem_json}
+                # An address with a NUL is turned away before it reaches the API.
+                call["responses"][400]["content"]["text/plain"] = {}
+        return document
+
+
+api = _Api(
     title="BizBuddy",
     version="1",
     description="Invoke agents, read their runs and decide their approvals.",

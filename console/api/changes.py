@@ -16,6 +16,7 @@ from console.api.base import (
     answer,
     listing,
     responses,
+    text_of,
 )
 from harness.access.principals import May
 from harness.audit import listing as lists
@@ -96,7 +97,9 @@ def list_changes(request: Request, query: Query[ChangeFilter]) -> HttpResponse:
     return listing((_as_json(row, bases[row.pk]) for row in page.rows), page.next, query, ChangeOut)
 
 
-@router.get("/changes/log", response=responses(Listing[LogEntry]))
+@router.get(
+    "/changes/log", response=responses(Listing[LogEntry]), openapi_extra=text_of("text/csv")
+)
 def list_log(request: Request, query: Query[LogFilter]) -> HttpResponseBase:
     """Every release, rollback, retirement and control change, newest first."""
     found = changes.log(

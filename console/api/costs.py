@@ -6,7 +6,7 @@ from ninja import Query, Router
 from pydantic import Field
 
 from console import exports
-from console.api.base import Listing, Period, Request, Words, answer, responses
+from console.api.base import Listing, Period, Request, Words, answer, responses, text_of
 from harness.insights import costs
 from harness.releases import limits
 
@@ -30,7 +30,9 @@ class TenantLimits(limits.Limits):
     reason: Words = ""
 
 
-@router.get("/costs", response=responses(Listing[dict[str, Any]]))
+@router.get(
+    "/costs", response=responses(Listing[dict[str, Any]]), openapi_extra=text_of("text/csv")
+)
 def list_costs(request: Request, query: Query[CostFilter]) -> HttpResponseBase:
     """The ledger, for the last 30 days unless told. `unpriced` counts calls that `cost` leaves out."""
     query.bounds()

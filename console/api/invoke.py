@@ -1,7 +1,7 @@
 from django.http import HttpResponse, HttpResponseBase
 from ninja import Router
 
-from console.api.base import Request, answer, responses, stream
+from console.api.base import Request, answer, responses, stream, text_of
 from console.api.runs import RunOut, Wait
 from harness.engine import accept, requests, streams
 from harness.engine.requests import Invocation
@@ -28,7 +28,7 @@ _TRACEPARENT = {
 @router.post(
     "/agents/{name}/invoke",
     response=responses(RunOut, 202, 424),
-    openapi_extra={"parameters": [_KEY, _TRACEPARENT]},
+    openapi_extra={"parameters": [_KEY, _TRACEPARENT], **text_of("text/event-stream")},
 )
 def invoke(request: Request, name: str, body: Invocation, wait: Wait = 30) -> HttpResponseBase:
     """Start a run, and wait until it ends or waits for something.

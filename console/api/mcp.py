@@ -35,7 +35,7 @@ _GET_RUN = {
 }
 
 
-@router.post("/mcp", response=responses(dict[str, Any], 202))
+@router.post("/mcp", response=responses(dict[str, Any], 202) | {400: dict[str, Any]})
 def mcp(request: Request, wait: Wait = 30) -> HttpResponse:
     """One JSON-RPC message of the Model Context Protocol. Each agent is a tool."""
     request.auth.require(May.INVOKE)

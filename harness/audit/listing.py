@@ -1,13 +1,14 @@
 """Filtered lists, a page at a time. A page costs the same however deep it lies."""
 
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import reduce
 from operator import or_
 from typing import Any, Generic, TypeVar
 
+from django.core.exceptions import ValidationError
 from django.db.models import Exists, Model, OuterRef, Q, QuerySet, Subquery
 
 from harness.access import visibility
@@ -31,17 +32,22 @@ def page(
     rows: QuerySet[M], cursor: str | None, limit: int, *, oldest_first: bool = False
 ) -> Page[M]:
     if cursor:
-        parse: Callable[[str], object] = (
-            uuid.UUID
-            if isinstance(rows.model._meta.pk, ids.IdField)
-            else rows.model._meta.pk.get_prep_value
-        )
         try:
-            rows = rows.filter(**{"pk__gt" if oldest_first else "pk__lt": parse(cursor)})
-        except ValueError:
+            after = _key_of(rows.model, cursor)
+            rows = rows.filter(**{"pk__gt" if oldest_first else "pk__lt": after})
+        except (ValueError, ValidationError):
             raise Invalid("This cursor didn't come from this list.", "cursor") from None
     found = list(rows.order_by("pk" if oldest_first else "-pk")[: limit + 1])
     return Page(found[:limit], str(found[limit - 1].pk) if len(found) > limit else None)
+
+
+def _key_of(model: type[Model], cursor: str) -> object:
+    if isinstance(model._meta.pk, ids.IdField):
+        return uuid.UUID(cursor)
+    key = model._meta.pk.get_prep_value(cursor)
+    if isinstance(key, int) and key.bit_length() > 63:
+        raise ValueError("no column holds it")
+    return key
 
 
 def every(rows: QuerySet[M], *, oldest_first: bool = False, at_once: int = 1000) -> Iterator[M]:
