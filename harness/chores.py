@@ -2,10 +2,12 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 
+from django.db import connection
 from django.utils import timezone
 
 from harness import conf, threads
@@ -84,17 +86,34 @@ def routines() -> dict[str, Routine]:
 def do(name: str) -> None:
     """Do a chore now, whether or not it is due."""
     with connections.borrowed():
-        chore, _ = Chore.objects.get_or_create(name=name, defaults={"due_at": timezone.now()})
-        before = dict(chore.notes)
-        routines()[name].work(chore.notes)
-        if chore.notes != before:
-            chore.save(update_fields=["notes"])
+        _work(Chore.objects.get_or_create(name=name, defaults={"due_at": timezone.now()})[0])
+
+
+def _work(chore: Chore) -> None:
+    before = dict(chore.notes)
+    routines()[chore.name].work(chore.notes)
+    if chore.notes != before:
+        chore.save(update_fields=["notes"])
+
+
+def _claim(names: list[str]) -> list[Chore]:
+    """Those that are due, in one statement: an idle worker does little else."""
+    now, table, known = timezone.now(), Chore._meta.db_table, routines()
+    moment = connection.ops.adapt_datetimefield_value
+    again = [now + timedelta(seconds=known[name].seconds - LOOK_EVERY / 2) for name in names]
+    statement = (
+        f"UPDATE {table} SET due_at = CASE name {'WHEN %s THEN %s ' * len(names)}END "  # noqa: S608
+        f"WHERE due_at <= %s AND name IN ({', '.join(['%s'] * len(names))}) RETURNING *"
+    )
+    pairs = [x for name, at in zip(names, again, strict=True) for x in (name, moment(at))]
+    return list(Chore.objects.raw(statement, [*pairs, moment(now), *names]))
 
 
 class Chores:
     def __init__(self) -> None:
         self._stopped = threading.Event()
         self._busy: set[str] = set()
+        self._listed_until = 0.0
 
     def start(self) -> None:
         threads.spawn(self._look)
@@ -112,24 +131,20 @@ class Chores:
             self._stopped.wait(LOOK_EVERY)
 
     def _start_what_is_due(self) -> None:
-        now = timezone.now()
-        due: dict[str, datetime] = dict(Chore.objects.values_list("name", "due_at"))
-        for name, routine in routines().items():
-            if name not in due:
-                due[name] = Chore.objects.get_or_create(name=name, defaults={"due_at": now})[
-                    0
-                ].due_at
-            if due[name] <= now and name not in self._busy:
-                unclaimed = Chore.objects.filter(name=name, due_at=due[name])
-                if unclaimed.update(
-                    due_at=now + timedelta(seconds=routine.seconds - LOOK_EVERY / 2)
-                ):
-                    self._busy.add(name)
-                    threads.spawn(self._do, name)  # a slow one must not hold up the rest
+        if time.monotonic() > self._listed_until:  # now and then, for a database that was emptied
+            rows = [Chore(name=name, due_at=timezone.now()) for name in routines()]
+            Chore.objects.bulk_create(rows, ignore_conflicts=True)
+            self._listed_until = time.monotonic() + 60
+        free = [name for name in routines() if name not in self._busy]
+        for chore in _claim(free) if free else ():
+            self._busy.add(chore.name)
+            threads.hire(self._do, chore)  # a slow one must not hold up the rest
 
-    def _do(self, name: str) -> None:
+    def _do(self, chore: Chore) -> None:
+        name = chore.name
         try:
-            do(name)
+            with connections.borrowed():
+                _work(chore)
         except connections.OUTAGE as error:
             log.warning("The chore '%s' waits for the database: %s", name, error)
         except Exception:

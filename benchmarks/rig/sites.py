@@ -66,7 +66,8 @@ CONFIG = {
         "pay_back",
         "WRITE",
         '{method: POST, url: "{{var.SHOP}}/refunds", json: "{{input}}"}',
-        "idempotent: true, permissions: [erp:refund], input_schema: {amount: string}, output_schema: {refund_id: string}",
+        "idempotent: true, permissions: [erp:refund], "
+        "input_schema: {amount: string}, output_schema: {refund_id: string}",
     ),
     "tools/count.yaml": tool(
         "count",

@@ -34,6 +34,7 @@ _STRUCTURAL = (
     "call",
     "id",
     "approvers",
+    "quorum",
     "because",
     "forget",
     "reopen",

@@ -19,7 +19,7 @@ from harness import threads, values
 from harness.engine import outcomes
 from harness.engine.outcomes import Outcome
 from harness.journal.batch_postgresql import CHANNEL
-from harness.models import Run, connections
+from harness.models import connections
 from harness.net.keys import keyring
 
 POLL_WITH_NOTIFY, POLL_WITHOUT = 1.0, 0.05
@@ -122,8 +122,7 @@ def dismiss_all() -> None:
 def _look_at(run_ids: Collection[str]) -> None:
     wanted = [run_id for run_id in run_ids if run_id in _watches and run_id not in executing_here]
     for start in range(0, len(wanted), 500):
-        runs = Run.objects.filter(pk__in=wanted[start : start + 500])
-        for outcome in outcomes.of(list(runs.exclude(status__in=("queued", "running")))):
+        for outcome in outcomes.news_of(wanted[start : start + 500]):
             tell(outcome)
 
 

@@ -1,6 +1,6 @@
 """Where a run stands, as its caller and the API see it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec import Struct
 
@@ -8,6 +8,7 @@ from harness.journal import events, masking, reader
 from harness.journal.events import Kind
 from harness.journal.writes import Identity, Projection
 from harness.models import Run
+from harness.models.by_id import ById
 from harness.models.runs import REHEARSED, UNFINISHED
 from harness.values import Json
 from harness.versions import plans
@@ -54,11 +55,29 @@ class Outcome(Struct):
 
 
 def of(runs: Sequence[Run]) -> list[Outcome]:
-    ended = [run.id for run in runs if run.status not in UNFINISHED and run.key]
-    ends = reader.stored(ended, kind=Kind.RUN_ENDED) if ended else {}
-    return [
-        Outcome(run, run, events.unseal(rows[-1], reader.cipher_of(run)).payload)
-        if (rows := ends.get(run.id))
-        else Outcome(run, run, {})
-        for run in runs
-    ]
+    return _with_ends([Outcome(run, run, {}) for run in runs])
+
+
+_WHAT, _NOW = Identity.__struct_fields__[:9], ("status", "reason", "degraded", "ended_at", "seq")
+_news = ById(
+    Run.objects.exclude(status__in=("queued", "running")).values_list(*_WHAT, "parent", *_NOW), "id"
+)
+
+
+def news_of(run_ids: Collection[str]) -> list[Outcome]:
+    """Of those that have ended or begun to wait."""
+    found = []
+    for row in _news(run_ids):
+        *what, parent = row[: -len(_NOW)]
+        now = dict(zip(_NOW, row[-len(_NOW) :], strict=True))
+        found.append(Outcome(Identity(*what, parent=parent), Projection(**now), {}))  # type: ignore[misc]
+    return _with_ends(found)
+
+
+def _with_ends(found: list[Outcome]) -> list[Outcome]:
+    ended = {each.run.id: each for each in found if each.ended and each.run.key}
+    for run_id, rows in reader.stored(ended, kind=Kind.RUN_ENDED).items() if ended else ():
+        if rows:
+            outcome = ended[run_id]
+            outcome.end = events.unseal(rows[-1], reader.cipher_of(outcome.run)).payload
+    return found

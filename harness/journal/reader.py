@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Collection, Iterable
+from functools import cache
 from typing import Any
 
 from django.utils.translation import gettext
@@ -13,6 +14,7 @@ from harness.journal.events import Entry, Stored
 from harness.journal.state import RunState
 from harness.journal.writes import Identity
 from harness.models import Event, Run
+from harness.models.by_id import ById
 from harness.net.cipher import Cipher
 from harness.net.keys import keyring
 
@@ -26,6 +28,14 @@ _LOOKUPS: dict[str, Callable[[Any, Any], bool]] = {
 }
 
 
+_ROWS = Event.objects.order_by("run_id", "seq").values_list(*Stored.__struct_fields__)
+
+
+@cache
+def _of_kind(kind: str | None) -> ById:
+    return ById(_ROWS.filter(kind=kind) if kind else _ROWS, "run_id")
+
+
 def cipher_of(run: Run | Identity) -> Cipher:
     if not run.key:
         raise Erased(gettext("The subject of this run has been erased."))
@@ -35,8 +45,11 @@ def cipher_of(run: Run | Identity) -> Cipher:
 def stored(run_ids: Collection[str], **only: Any) -> dict[str, list[Stored]]:
     """From the database, or else the archive. Raises Unavailable if that can't be read."""
     found: dict[str, list[Stored]] = {run_id: [] for run_id in run_ids}
-    rows = Event.objects.filter(run_id__in=run_ids, **only).order_by("run_id", "seq")
-    for row in rows.values_list(*Stored.__struct_fields__):
+    if only.keys() <= {"kind"}:
+        rows: Iterable[Any] = _of_kind(only.get("kind"))(run_ids)
+    else:
+        rows = _ROWS.filter(run_id__in=run_ids, **only)
+    for row in rows:
         found[row[0]].append(Stored(*row))
     # A run's events all leave in the transaction that says where to, so in this order none is missed.
     if absent := [run_id for run_id, its_rows in found.items() if not its_rows]:

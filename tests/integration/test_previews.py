@@ -4,7 +4,17 @@ from harness import chores
 from harness.models import Approval, Preview
 from tests.integration.pages.visitor import visit
 from tests.support import loops, shop
-from tests.support.rehearsals import REFUND, TOOL, edited, findings, kinds, preview, propose, refund
+from tests.support.rehearsals import (
+    RAISED,
+    REFUND,
+    TOOL,
+    edited,
+    findings,
+    kinds,
+    preview,
+    propose,
+    refund,
+)
 from tests.support.stub import chat
 from tests.support.waiting import eventually
 
