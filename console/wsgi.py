@@ -38,16 +38,19 @@ def _api(environ: Any, start_response: Any) -> Iterable[bytes]:
     request, began = WSGIRequest(environ), time.perf_counter()
     response: Any = _answer(request)
     metrics.count(request, response, time.perf_counter() - began)
-    start_response(f"{response.status_code} {response.reason_phrase}", list(response.items()))
     connections.give_back()
+    return _send(response, start_response)
+
+
+def _send(response: Any, start_response: Any) -> Iterable[bytes]:
+    start_response(f"{response.status_code} {response.reason_phrase}", list(response.items()))
     return response if response.streaming else [response.content]
 
 
 def application(environ: Any, start_response: Any) -> Iterable[bytes]:
     path, query = environ.get("PATH_INFO", ""), environ.get("QUERY_STRING", "")
     if "\0" in path or "%00" in query:  # PostgreSQL can't even look for it
-        start_response("400 Bad Request", [("Content-Type", "text/plain")])
-        return [b"An address can't hold a NUL character.\n"]
+        return _send(problem(400, "An address can't hold a NUL character."), start_response)
     if path.startswith(("/api/", "/health", "/metrics")):
         return _api(environ, start_response)
     try:

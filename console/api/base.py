@@ -165,8 +165,7 @@ def problem(status: int, detail: str, field: str = "") -> HttpResponse:
 
 def responses(shape: Any, *also: int) -> dict[Any, Any]:
     """For the OpenAPI document."""
-    refusals = frozenset({400, 401, 403, 404, 409, 413, 422, 429, 503})
-    return {**dict.fromkeys((200, *also), shape), refusals: Problem}
+    return dict.fromkeys((200, *also), shape)
 
 
 def text_of(*media_types: str) -> dict[str, Any]:
@@ -194,17 +193,21 @@ class _ExactJson(Parser):
 
 class _Api(NinjaAPI):
     def get_openapi_schema(self, **options: Any) -> Any:
-        """django-ninja gives all answers one media type, and a problem document has its own."""
+        """The refusals are added here: declared on each call, they'd cost each process 20 MB."""
         document = super().get_openapi_schema(**options)
-        problem_json = {"schema": {"$ref": "#/components/schemas/Problem"}}
+        document["components"]["schemas"]["Problem"] = Problem.model_json_schema()
+        content = {"application/problem+json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
+        refusals = {
+            status: {"description": HTTPStatus(status).phrase, "content": content}
+            for status in (400, 401, 413, *STATUSES.values())
+        }
         for calls in document["paths"].values():
             for call in calls.values():
-                for response in call["responses"].values():
-                    if response.get("content") == {"application/json": problem_json}:
-                        response["content"] = {"application/problem+json": problem_json}
-                # An address with a NUL is turned away before it reaches the API.
-                call["responses"][400]["content"]["text/plain"] = {}
+                call["responses"] = dict(sorted((refusals | call["responses"]).items()))
         return document
+
+    def create_temporal_response(self, request: HttpRequest) -> Any:
+        """Every call makes its own response."""
 
 
 api = _Api(

@@ -68,7 +68,7 @@ def get_preview(request: Request, change_id: int) -> HttpResponse:
             "done": preview.done,
             "total": preview.total,
             "runs": counts["runs"],
-            "different": int(counts["different"]),
+            "different": counts["different"],
             "unfollowed": counts["unfollowed"],
             "counts": {kind: counts[kind] for kind in comparison.KINDS},
             "evals": preview.verdicts,

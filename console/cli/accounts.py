@@ -101,9 +101,10 @@ def add_user(
 def list_users() -> None:
     """Print each account: name, kind, status, tenant and roles, parted by tabs."""
     boot()
+    from harness.access import users
     from harness.models import Account
 
-    for each in Account.objects.select_related("user").order_by("user__username"):
+    for each in Account.objects.select_related("user").order_by(f"user__{users.name_field()}"):
         status = "active" if each.user.is_active else "deactivated"
         click.echo("\t".join([each.name, each.kind, status, each.tenant, ",".join(each.roles)]))
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from django.core.mail import EmailMessage, get_connection
 
 from harness import conf, values
-from harness.access.principals import Principal
+from harness.access import principals, users
 from harness.audit import summaries
 from harness.engine import approvals
 from harness.errors import ErrorType, Failure
@@ -67,18 +67,11 @@ def post(subject: str, body: str, people: list[tuple[str, str]], reached: list[s
 
 
 def _approvers(approval: Approval) -> Iterator[tuple[str, str]]:
-    accounts = Account.objects.filter(
-        tenant__in=["", approval.tenant], user__is_active=True
-    ).exclude(user__email="")
     groups = set(approval.groups.split("|"))
-    for account in accounts.select_related("user"):
-        person = Principal(
-            account.user.get_username(),
-            frozenset(account.roles),
-            account.tenant,
-            account.user.email,
-        )
-        if person.groups & groups and not approvals.why_not_decidable(person, approval):
+    for account in users.active(Account.objects.filter(tenant__in=["", approval.tenant])):
+        person = principals.of(account)
+        asked = person and person.email and person.groups & groups
+        if person and asked and not approvals.why_not_decidable(person, approval):
             yield person.name, person.email
 
 

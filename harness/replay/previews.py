@@ -189,8 +189,8 @@ class _Job:
             compared = self._compare_batch(runs[start : start + BATCH], asker.ask)
             for run, differences, costs in compared:
                 kinds = {each["kind"] for each in differences}
-                counts[run.tenant].update(kinds, runs=1, different=bool(kinds))
-                counts[run.tenant].update(unfollowed=not (costs or kinds))
+                counts[run.tenant].update(kinds, runs=1, different=1 if kinds else 0)
+                counts[run.tenant].update(unfollowed=0 if costs or kinds else 1)
                 if costs:
                     counts[run.tenant].update(cost_before=costs[0], cost_after=costs[1])
             Finding.objects.bulk_create([self._finding(x) for x in compared if x.differences])
