@@ -27,7 +27,7 @@ from harness.values import Json
 
 router = Router(tags=["Audit"])
 
-Tenant = Annotated[str, Field(pattern=r"^[\w.:-]{0,64}$", description="Default: every tenant.")]
+Tenant = Annotated[str, Field(pattern=r"^[\w.:-]*$", max_length=64, description="Default: every tenant.")]
 
 
 class TrailEntry(BaseModel):

@@ -25,6 +25,7 @@ class CostFilter(Period):
 class TenantLimits(limits.Limits):
     tenant: str = Field(
         pattern=limits.TENANT_PATTERN,
+        max_length=64,
         description="* for each tenant that has none; empty for accounts without one.",
     )
     reason: Words = ""

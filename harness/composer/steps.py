@@ -12,7 +12,7 @@ from harness.errors import Conflict, Invalid
 from harness.values import Json
 
 LISTS = ("steps", "on_failure", "on_success")
-_ID = re.compile(config.Step.model_fields["id"].metadata[0].pattern)
+_ID = re.compile(r"(?=.{,64}$)" + config.STEP_ID_PATTERN)
 _REFERENCE = re.compile(
     r"(?<![\w.])steps\s*(?:\.\s*(?P<field>\w+(?:-\w+)*)|\[\s*(['\"])(?P<index>[\w-]+)\2\s*\])"
     r"""|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*["]"""

@@ -137,8 +137,11 @@ class ToolUse(Section):
     input: Any = None
 
 
+STEP_ID_PATTERN = r"^[^\W\d][\w-]*$"
+
+
 class Step(Section):
-    id: Annotated[str, Field(pattern=r"^[^\W\d][\w-]{0,63}$")]
+    id: Annotated[str, Field(pattern=STEP_ID_PATTERN, max_length=64)]
     description: str = ""
     when: Condition = None
     needs: list[str] = []

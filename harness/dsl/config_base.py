@@ -22,7 +22,8 @@ Duration = Annotated[
     BeforeValidator(durations.seconds),
     WithJsonSchema({"type": "string", "pattern": durations.PATTERN}),
 ]
-Group = Annotated[str, Field(pattern=r"^\w[\w.:-]{0,63}$")]
+# The length stands apart: pydantic compiles a counted \w into megabytes, in every process.
+Group = Annotated[str, Field(pattern=r"^\w[\w.:-]*$", max_length=64)]
 Condition = Annotated[Any, WithJsonSchema({"type": ["string", "boolean"]})]
 SchemaSource = Annotated[Any, Field(description="Shorthand, or JSON Schema Draft-07.")]
 Amount = Annotated[Decimal, Field(ge=0, le=10**12, decimal_places=12, strict=False)]

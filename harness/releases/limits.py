@@ -19,7 +19,7 @@ from harness.releases import controls
 from harness.stats import ledger
 from harness.values import Json
 
-TENANT_PATTERN = r"^(\*|[\w.:-]{0,64})$"
+TENANT_PATTERN = r"^(\*|[\w.:-]*)$"
 Count = Annotated[int | None, Field(ge=1, le=10**15)]
 Money = Annotated[Decimal | None, Field(ge=0, le=9_000_000, decimal_places=12)]
 
@@ -39,7 +39,7 @@ class Limits(BaseModel):
 
 def set_limits(admin: Principal, tenant: str, limits: Limits, reason: str = "") -> None:
     admin.require_for_everyone(May.ADMINISTER)
-    if not re.fullmatch(TENANT_PATTERN, tenant):
+    if len(tenant) > 64 or not re.fullmatch(TENANT_PATTERN, tenant):
         raise Invalid(_("Write a tenant's name, or * for each tenant."), "tenant")
     given = {name: getattr(limits, name) for name in Limits.model_fields}
     stored = {
