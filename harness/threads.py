@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 _patched = False
 _idle: list[Any] = []
 MOST_IDLE = 64
+LONGEST_LULL = 0.02
 
 
 def on_gevent() -> bool:
@@ -58,6 +59,17 @@ def aside(work: Callable[[], T]) -> T:
     return result
 
 
+def lull() -> None:
+    """On gevent, wait until the process has nothing else to do, or for LONGEST_LULL."""
+    if on_gevent():
+        hub = sys.modules["gevent"].get_hub()
+        waiter = sys.modules["gevent.hub"].Waiter(hub)
+        with hub.loop.idle() as idle, hub.loop.timer(LONGEST_LULL) as timer:
+            idle.start(waiter.switch, None)
+            timer.start(waiter.switch, None)
+            waiter.get()
+
+
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
@@ -73,19 +85,19 @@ class Mailbox(Generic[T]):
         except queue.Empty:
             return None
 
-    def take(self, timeout: float | None = None, most: int = 1_000_000) -> list[T]:
+    def take(self, timeout: float | None = None) -> list[T]:
         """Wait for one message, then take whatever else has arrived. For a single reader."""
         first = self.get(timeout)
-        taken = [] if first is None else [first]
-        while len(taken) < most and not self._queue.empty():
-            taken.append(self._queue.get())
-        return taken
+        return [] if first is None else [first, *self.arrived()]
+
+    def arrived(self, most: int = 1_000_000) -> list[T]:
+        return [self._queue.get() for _ in range(min(most, self._queue.qsize()))]
 
 
 class Batcher(Generic[T]):
     """Hands what is pending to one background thread.
 
-    A lone item never waits. Once items come together, `rest` lets more gather before the next
+    An item waits only for work that is ready now, which may add to its batch. Once items come together, `rest` lets more gather before the next
     batch, for work that costs as much for one as for many.
     """
 
@@ -105,7 +117,9 @@ class Batcher(Generic[T]):
     def _serve(self, mailbox: Mailbox[T]) -> None:
         while True:
             try:
-                self._handle(batch := mailbox.take(most=self._most))
+                first: Any = mailbox.get()
+                lull()
+                self._handle(batch := [first, *mailbox.arrived(self._most - 1)])
                 if self._rest and 1 < len(batch) < self._most:
                     time.sleep(self._rest)
             except Exception:
