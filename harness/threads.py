@@ -97,8 +97,8 @@ class Mailbox(Generic[T]):
 class Batcher(Generic[T]):
     """Hands what is pending to one background thread.
 
-    An item waits only for work that is ready now, which may add to its batch. Once items come together, `rest` lets more gather before the next
-    batch, for work that costs as much for one as for many.
+    An item waits only for work that is ready now, which may add to its batch. Once items come
+    together, `rest` lets more gather, for work that costs as much for one as for many.
     """
 
     def __init__(self, handle: Callable[[list[T]], None], most: int, rest: float = 0) -> None:
