@@ -5,7 +5,6 @@ from typing import Any
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path
 from django.utils.translation import gettext as _
 
 from console.pages.base import PAGE_SIZE, Request, action, page, whole_number
@@ -87,13 +86,3 @@ def send_test(request: Request) -> HttpResponse:
 def release(request: Request) -> HttpResponse:
     channels.release(request.principal, _id(request), request.POST.get("reason", ""))
     return _done(request, _("The alert settings are in force."))
-
-
-urlpatterns = [
-    path("alerts/", alerts, name="alerts"),
-    path("alerts/acknowledge/", acknowledge, name="acknowledge_alert"),
-    path("alerts/silence/", silence, name="add_silence"),
-    path("alerts/lift/", lift, name="lift_silence"),
-    path("alerts/test/", send_test, name="test_channel"),
-    path("alerts/release/", release, name="release_alert_settings"),
-]

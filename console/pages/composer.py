@@ -3,10 +3,8 @@
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path
 from django.utils.translation import gettext as _
 
-from console.pages import composer_forms
 from console.pages.base import PAGE_SIZE, Request, action, page
 from console.pages.composer_frame import diff, open_draft, revision, show
 from harness.audit import listing
@@ -160,29 +158,3 @@ def discard(request: Request, draft_id: int) -> HttpResponse:
     drafts.discard(request.principal, draft_id, revision(request))
     messages.success(request, _("The draft was discarded."))
     return redirect("composer")
-
-
-_DRAFT = "composer/<int:draft_id>"
-_STEP = f"{_DRAFT}/steps/<str:key>"
-
-urlpatterns = [
-    path("composer/", index, name="composer"),
-    path("composer/start/", start, name="draft_start"),
-    path(f"{_DRAFT}/", overview, name="draft"),
-    path(f"{_DRAFT}/add-step/", add_step, name="draft_add_step"),
-    path(f"{_DRAFT}/move-step/", move_step, name="draft_move_step"),
-    path(f"{_DRAFT}/remove-step/", remove_step, name="draft_remove_step"),
-    path(f"{_DRAFT}/settings/", composer_forms.settings, name="draft_settings"),
-    path(f"{_DRAFT}/settings/save/", composer_forms.save_settings, name="draft_save_settings"),
-    path(f"{_STEP}/", composer_forms.step, name="draft_step"),
-    path(f"{_STEP}/save/", composer_forms.save_step, name="draft_save_step"),
-    path(f"{_STEP}/tools/", composer_forms.tools, name="draft_tools"),
-    path(f"{_STEP}/attach/", composer_forms.attach, name="draft_attach"),
-    path(f"{_DRAFT}/yaml/", yaml, name="draft_yaml"),
-    path(f"{_DRAFT}/yaml/save/", save_yaml, name="draft_save_yaml"),
-    path(f"{_DRAFT}/review/", review, name="draft_review"),
-    path(f"{_DRAFT}/commit/", commit, name="draft_commit"),
-    path(f"{_DRAFT}/update/", update, name="draft_update"),
-    path(f"{_DRAFT}/resolve/", resolve, name="draft_resolve"),
-    path(f"{_DRAFT}/discard/", discard, name="draft_discard"),
-]

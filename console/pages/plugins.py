@@ -3,7 +3,6 @@
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path
 from django.utils.translation import gettext as _
 
 from console.pages.base import Request, action, page
@@ -34,10 +33,3 @@ def revoke(request: Request) -> HttpResponse:
     allowances.revoke(request.principal, form.get("name", ""), form.get("reason", ""))
     messages.success(request, _("Revoked. It runs only where it can be confined."))
     return redirect("plugins")
-
-
-urlpatterns = [
-    path("plugins/", plugins, name="plugins"),
-    path("plugins/allow/", allow, name="allow_plugin"),
-    path("plugins/revoke/", revoke, name="revoke_plugin"),
-]

@@ -7,6 +7,7 @@ from console.pages import (
     audit,
     changes,
     composer,
+    composer_forms,
     controls,
     costs,
     dashboard,
@@ -23,6 +24,9 @@ from console.pages import (
     tools,
     workers,
 )
+
+_DRAFT = "composer/<int:draft_id>"
+_STEP = f"{_DRAFT}/steps/<str:key>"
 
 urlpatterns = [
     path("", dashboard.dashboard, name="dashboard"),
@@ -107,7 +111,32 @@ urlpatterns = [
     path("changes/<int:change_id>/preview/", changes.preview_again, name="preview_again"),
     path("changes/<int:change_id>/runs/", changes.findings, name="findings"),
     path("agents/<str:name>/prompts/", changes.prompt_history, name="prompts"),
-    *alerts.urlpatterns,
-    *composer.urlpatterns,
-    *plugins.urlpatterns,
+    path("alerts/", alerts.alerts, name="alerts"),
+    path("alerts/acknowledge/", alerts.acknowledge, name="acknowledge_alert"),
+    path("alerts/silence/", alerts.silence, name="add_silence"),
+    path("alerts/lift/", alerts.lift, name="lift_silence"),
+    path("alerts/test/", alerts.send_test, name="test_channel"),
+    path("alerts/release/", alerts.release, name="release_alert_settings"),
+    path("composer/", composer.index, name="composer"),
+    path("composer/start/", composer.start, name="draft_start"),
+    path(f"{_DRAFT}/", composer.overview, name="draft"),
+    path(f"{_DRAFT}/add-step/", composer.add_step, name="draft_add_step"),
+    path(f"{_DRAFT}/move-step/", composer.move_step, name="draft_move_step"),
+    path(f"{_DRAFT}/remove-step/", composer.remove_step, name="draft_remove_step"),
+    path(f"{_DRAFT}/settings/", composer_forms.settings, name="draft_settings"),
+    path(f"{_DRAFT}/settings/save/", composer_forms.save_settings, name="draft_save_settings"),
+    path(f"{_STEP}/", composer_forms.step, name="draft_step"),
+    path(f"{_STEP}/save/", composer_forms.save_step, name="draft_save_step"),
+    path(f"{_STEP}/tools/", composer_forms.tools, name="draft_tools"),
+    path(f"{_STEP}/attach/", composer_forms.attach, name="draft_attach"),
+    path(f"{_DRAFT}/yaml/", composer.yaml, name="draft_yaml"),
+    path(f"{_DRAFT}/yaml/save/", composer.save_yaml, name="draft_save_yaml"),
+    path(f"{_DRAFT}/review/", composer.review, name="draft_review"),
+    path(f"{_DRAFT}/commit/", composer.commit, name="draft_commit"),
+    path(f"{_DRAFT}/update/", composer.update, name="draft_update"),
+    path(f"{_DRAFT}/resolve/", composer.resolve, name="draft_resolve"),
+    path(f"{_DRAFT}/discard/", composer.discard, name="draft_discard"),
+    path("plugins/", plugins.plugins, name="plugins"),
+    path("plugins/allow/", plugins.allow, name="allow_plugin"),
+    path("plugins/revoke/", plugins.revoke, name="revoke_plugin"),
 ]
