@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from harness import values
 from harness.gateway import replies
-from harness.gateway.messages import Message, Prompt, without_thinking
+from harness.gateway.messages import Message, Prompt
 from harness.gateway.reduced import parameters, reduced
 from harness.gateway.streaming import END, extend, joined
 from harness.net.reply import Reply
@@ -110,15 +110,13 @@ def read(reply: Reply, usage: dict[str, Json]) -> Message:
 def _incoming(content: Json, cut_off: bool) -> Message:
     blocks = content or []
     text = "".join(block["text"] for block in blocks if block["type"] == "text")
-    message = Message(role="assistant", text=without_thinking(text))
-    if cut_off:  # half of the arguments must never run
-        message["truncated"] = True
+    calls = ((b.get("id"), b["name"], b.get("input")) for b in blocks if b["type"] == "tool_use")
+    message = replies.message(text, calls, cut_off)
+    if cut_off:
         return message
-    if calls := [block for block in blocks if block["type"] == "tool_use"]:
-        message["tool_calls"] = [
-            replies.tool_request(call.get("id"), call["name"], call.get("input")) for call in calls
-        ]
-    if (calls or text.strip()) and any(block["type"] != "text" for block in blocks):
+    if ("tool_calls" in message or text.strip()) and any(
+        block["type"] != "text" for block in blocks
+    ):
         message["raw"] = blocks
     return message
 

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 from harness.gateway import replies
-from harness.gateway.messages import Message, Prompt, without_thinking
+from harness.gateway.messages import Message, Prompt
 from harness.gateway.openai_chat_stream import Assembly as Assembly
 from harness.gateway.reduced import parameters, reduced
 from harness.net.reply import Reply
@@ -111,27 +111,22 @@ def read(reply: Reply, usage: dict[str, Json]) -> Message:
             raise replies.error_in_body(reply, error)
         if (finish := choice.get("finish_reason")) in _BROKEN_OFF:
             raise replies.error_in_body(reply, f"the reply ended with finish_reason {finish}")
-        if finish in _CUT_OFF:
-            choice["message"].pop("tool_calls", None)  # half of the arguments must never run
-        message = _incoming(choice["message"])
+        message = _incoming(choice["message"], cut_off=finish in _CUT_OFF)
     except replies.MISSHAPEN:
         raise replies.not_a("a chat completion", reply) from None
-    if finish in _CUT_OFF:
-        message["truncated"] = True
     if refusal := choice["message"].get("refusal") or finish == "content_filter":
         raise replies.refused(refusal)
     return message
 
 
-def _incoming(raw: Json) -> Message:
-    message = Message(role="assistant", text=without_thinking(_text_of(raw)))
-    if calls := raw.get("tool_calls"):
-        message["tool_calls"] = [
-            replies.tool_request(
-                call.get("id"), call["function"]["name"], call["function"].get("arguments")
-            )
-            for call in calls
-        ]
+def _incoming(raw: Json, cut_off: bool) -> Message:
+    calls = (
+        (call.get("id"), call["function"]["name"], call["function"].get("arguments"))
+        for call in raw.get("tool_calls") or ()
+    )
+    message = replies.message(_text_of(raw), calls, cut_off)
+    if cut_off:
+        raw.pop("tool_calls", None)
     if raw != {"role": "assistant", "content": message["text"]}:
         message["raw"] = raw
     return message

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 from harness.gateway import replies
-from harness.gateway.messages import Message, Prompt, without_thinking
+from harness.gateway.messages import Message, Prompt
 from harness.gateway.openai_chat import headers as headers
 from harness.gateway.reduced import parameters, reduced
 from harness.gateway.streaming import END
@@ -89,15 +89,14 @@ def _incoming(items: list[Json], cut_off: bool) -> Message:
         if part["type"] == "refusal":
             raise replies.refused(part.get("refusal"))
     text = "".join(part["text"] for part in parts if part["type"] == "output_text")
-    message = Message(role="assistant", text=without_thinking(text))
-    if cut_off:  # half of the arguments must never run
-        message["truncated"] = True
+    calls = (
+        (item.get("call_id"), item["name"], item.get("arguments"))
+        for item in items
+        if item["type"] == "function_call"
+    )
+    message = replies.message(text, calls, cut_off)
+    if cut_off:
         return message
-    if calls := [item for item in items if item["type"] == "function_call"]:
-        message["tool_calls"] = [
-            replies.tool_request(call.get("call_id"), call["name"], call.get("arguments"))
-            for call in calls
-        ]
     while items and items[-1]["type"] == "reasoning":  # refused without the item it led to
         items.pop()
     if items:

@@ -1,8 +1,10 @@
-"""What reading a reply means in every protocol: errors, refusals and token counts."""
+"""What reading a reply means in every protocol: its message, errors, refusals and token counts."""
+
+from collections.abc import Iterable
 
 from harness import values
 from harness.errors import ErrorType, Failure
-from harness.gateway.messages import ToolRequest
+from harness.gateway.messages import Message, ToolRequest, without_thinking
 from harness.net.reply import Reply, error_type
 from harness.values import Json
 
@@ -33,8 +35,8 @@ def error_in_body(reply: Reply, error: Json) -> Failure:
         kind = ErrorType.CLIENT_ERROR
     else:
         kind = ErrorType.SERVER_ERROR
-    message = f"{reply.host} reported an error: {values.as_text(error)}"
-    return Failure(kind, message, retry_after=reply.retry_after())
+    said = f"{reply.host} reported an error: {values.as_text(error)}"
+    return Failure(kind, said, retry_after=reply.retry_after())
 
 
 def not_a(what: str, reply: Reply) -> Failure:
@@ -46,7 +48,17 @@ def refused(reason: Json) -> Failure:
     return Failure(ErrorType.CLIENT_ERROR, f"the model refused: {said}")
 
 
-def tool_request(id: Json, name: Json, arguments: Json) -> ToolRequest:
+def message(text: str, calls: Iterable[tuple[Json, Json, Json]], cut_off: bool) -> Message:
+    """Each call is an id, a name and arguments. Those of a reply that was cut off are never read."""
+    said = Message(role="assistant", text=without_thinking(text))
+    if cut_off:  # half of the arguments must never run
+        said["truncated"] = True
+    elif wanted := [_tool_request(*call) for call in calls]:
+        said["tool_calls"] = wanted
+    return said
+
+
+def _tool_request(id: Json, name: Json, arguments: Json) -> ToolRequest:
     text = values.as_text
     return ToolRequest(id=text(id), name=text(name), arguments=text(arguments) or "{}")
 
