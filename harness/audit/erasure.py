@@ -108,7 +108,7 @@ def place_hold(admin: Principal, subject: str, reason: str, tenant: str = "") ->
 def lift_hold(admin: Principal, hold_id: int) -> None:
     admin.require(May.ADMINISTER)
     with transaction.atomic():
-        hold = holds(admin).filter(pk=min(hold_id, 2**63 - 1)).first()
+        hold = holds(admin).filter(pk=hold_id).first()
         if hold is None:
             raise NotFound(_("There is no such hold."))
         hold.delete()

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from django.core.exceptions import ValidationError
 from django.db.models import Exists, Model, OuterRef, Q, QuerySet, Subquery
+from django.utils.translation import gettext as _
 
 from harness.access import visibility
 from harness.access.principals import May, Principal
@@ -36,7 +37,7 @@ def page(
             after = _key_of(rows.model, cursor)
             rows = rows.filter(**{"pk__gt" if oldest_first else "pk__lt": after})
         except (ValueError, ValidationError):
-            raise Invalid("This cursor didn't come from this list.", "cursor") from None
+            raise Invalid(_("This cursor didn't come from this list."), "cursor") from None
     found = list(rows.order_by("pk" if oldest_first else "-pk")[: limit + 1])
     return Page(found[:limit], str(found[limit - 1].pk) if len(found) > limit else None)
 
@@ -100,7 +101,7 @@ def _runs_in_parts(
         wanted &= ~Q(status="completed")  # says again what the partial index covers
     if version:
         if not equal.get("agent"):
-            raise Invalid("Each agent numbers its own versions, so name the agent too.", "agent")
+            raise Invalid(_("Each agent numbers its own versions, so name the agent too."), "agent")
         wanted &= _on_one_of(versions.filter(label=version))
     causes = [Q()]
     if only == "errors":

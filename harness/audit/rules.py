@@ -60,7 +60,7 @@ def add(admin: Principal, path: str, strategy: str) -> Rule:
 def remove(admin: Principal, rule_id: int) -> None:
     admin.require_for_everyone(May.ADMINISTER)
     with transaction.atomic():
-        rule = Rule.objects.filter(pk=min(rule_id, 2**63 - 1)).first()
+        rule = Rule.objects.filter(pk=rule_id).first()
         if rule is None:
             raise NotFound(_("There is no such rule."))
         rule.delete()

@@ -83,7 +83,7 @@ def page(
     found = _CURSOR.fullmatch(cursor or "0..0")
     if not found:
         raise Invalid(_("This cursor didn't come from this list."), "cursor")
-    run = ids.checked(found[2], "run") if found[2] else ""
+    run = ids.checked(found[2]) if found[2] else ""
     position = Position(int(found[1]), run, int(found[3]))
     items: list[dict[str, Json]] = []
     runs_read: set[str] = set()

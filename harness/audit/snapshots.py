@@ -57,7 +57,7 @@ def visible_to(viewer: Principal) -> QuerySet[Snapshot]:
 
 
 def find(viewer: Principal, snapshot_id: int) -> Snapshot:
-    snapshot = visible_to(viewer).filter(pk=snapshot_id).first() if snapshot_id < 2**63 else None
+    snapshot = visible_to(viewer).filter(pk=snapshot_id).first()
     if snapshot is None:
         raise NotFound(_("There is no such snapshot."))
     return snapshot

@@ -78,9 +78,8 @@ def forget(operator: Principal, *, memory_id: int | None = None, subject: str | 
     """One memory, or all those of a subject. Returns how many."""
     operator.require(May.OPERATE)
     found = visible_to(operator, subject)
-    found = (
-        found if subject and memory_id is None else found.filter(pk=min(memory_id or 0, 2**63 - 1))
-    )
+    if memory_id is not None or not subject:
+        found = found.filter(pk=memory_id or 0)
     with transaction.atomic():
         if not (count := remove(found)):
             raise NotFound(_("There is no such memory."))

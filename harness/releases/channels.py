@@ -98,7 +98,7 @@ def release(approver: Principal, settings_id: int, reason: str = "") -> AlertSet
     """By id, so that what takes effect is what the approver read."""
     approver.require_for_everyone(May.OPERATE)
     reason = controls.checked_reason(reason)
-    if not (0 < settings_id < 2**63 and AlertSettings.objects.filter(pk=settings_id).exists()):
+    if not AlertSettings.objects.filter(pk=settings_id).exists():
         raise NotFound(_("There are no such alert settings."))
     with transaction.atomic():
         now = _locked()

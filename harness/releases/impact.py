@@ -71,7 +71,7 @@ def of(viewer: Principal, change: Change, base: Change | None) -> Impact | None:
 
 
 def find(viewer: Principal, change_id: int) -> Impact:
-    change = changes.visible_to(viewer).filter(pk=max(0, min(change_id, 2**63 - 1))).first()
+    change = changes.visible_to(viewer).filter(pk=change_id).first()
     if not (change and (found := of(viewer, change, changes.bases([change])[change.pk]))):
         raise NotFound(_("There is no preview of such a change."))
     return found

@@ -89,7 +89,7 @@ def may_approve(admin: Principal, request: QuotaRequest) -> bool:
 
 def decide(admin: Principal, request_id: int, approve: bool, comment: str = "") -> QuotaRequest:
     admin.require_for_everyone(May.ADMINISTER)
-    rows = QuotaRequest.objects.filter(pk=min(request_id, 2**63 - 1))
+    rows = QuotaRequest.objects.filter(pk=request_id)
     if (request := rows.first()) is None:
         raise NotFound(_("There is no such request."))
     if approve and not may_approve(admin, request):

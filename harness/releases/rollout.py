@@ -20,7 +20,7 @@ RELEASABLE = (Change.Status.PENDING, Change.Status.ROLLED_BACK, Change.Status.RE
 
 def find_change(change_id: int) -> Change:
     related = Change.objects.select_related("version", "base__version")
-    change = related.filter(pk=change_id).first() if 0 < change_id < 2**63 else None
+    change = related.filter(pk=change_id).first()
     if change is None:
         raise NotFound(_("There is no such change."))
     return change
