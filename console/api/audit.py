@@ -6,28 +6,18 @@ from ninja import Query, Router
 from pydantic import BaseModel, Field
 
 from console import exports
-from console.api.base import (
-    Body,
-    Label,
-    Listing,
-    Paged,
-    Paging,
-    Period,
-    Request,
-    Words,
-    answer,
-    listing,
-    responses,
-    text_of,
-)
+from console.api.base import Body, Label, Request, Words, answer, fields_of, responses, text_of
+from console.api.paging import Listing, Paged, Paging, Period, listing, paged
 from harness.audit import erasure, evidence, rules, search
-from harness.audit import listing as lists
 from harness.journal import seals
+from harness.models import Erasure
 from harness.values import Json
 
 router = Router(tags=["Audit"])
 
-Tenant = Annotated[str, Field(pattern=r"^[\w.:-]*$", max_length=64, description="Default: every tenant.")]
+Tenant = Annotated[
+    str, Field(pattern=r"^[\w.:-]*$", max_length=64, description="Default: every tenant.")
+]
 
 
 class TrailEntry(BaseModel):
@@ -143,30 +133,25 @@ def get_evidence(request: Request, run_id: str) -> HttpResponseBase:
 
 @router.get("/audit/erasures", response=responses(Listing[ErasureOut]))
 def list_erasures(request: Request, paging: Paged) -> HttpResponse:
-    page = lists.page(erasure.erasures(request.auth), paging.cursor, paging.limit)
-    return listing((_fields(row, ErasureOut) for row in page.rows), page.next, paging, ErasureOut)
+    return paged(erasure.erasures(request.auth), paging, ErasureOut, _erasure)
 
 
 @router.post("/audit/erasures", response=responses(ErasureOut, 202))
 def erase_subject(request: Request, body: AboutSubject) -> HttpResponse:
     """It can't be undone. It answers 202 if it must wait for a run to end or a hold to be lifted."""
     asked = erasure.request(request.auth, body.subject, body.reason, body.tenant)
-    return answer(_fields(asked, ErasureOut), 200 if asked.done_at else 202)
+    return answer(_erasure(asked), 200 if asked.done_at else 202)
 
 
 @router.get("/audit/holds", response=responses(Listing[HoldOut]))
 def list_holds(request: Request, paging: Paged) -> HttpResponse:
-    page = lists.page(erasure.holds(request.auth), paging.cursor, paging.limit)
-    return listing((_fields(row, HoldOut) for row in page.rows), page.next, paging, HoldOut)
+    return paged(erasure.holds(request.auth), paging, HoldOut)
 
 
 @router.post("/audit/holds", response=responses(HoldOut))
 def place_hold(request: Request, body: NewHold) -> HttpResponse:
-    return answer(
-        _fields(
-            erasure.place_hold(request.auth, body.subject or "", body.reason, body.tenant), HoldOut
-        )
-    )
+    hold = erasure.place_hold(request.auth, body.subject or "", body.reason, body.tenant)
+    return answer(fields_of(hold, HoldOut))
 
 
 @router.delete("/audit/holds/{hold_id}", response=responses(dict[str, Any]))
@@ -177,16 +162,13 @@ def lift_hold(request: Request, hold_id: int) -> HttpResponse:
 
 @router.get("/masking/rules", response=responses(Listing[RuleOut]))
 def list_rules(request: Request, paging: Paged) -> HttpResponse:
-    page = lists.page(
-        rules.visible_to(request.auth), paging.cursor, paging.limit, oldest_first=True
-    )
-    return listing((_fields(row, RuleOut) for row in page.rows), page.next, paging, RuleOut)
+    return paged(rules.visible_to(request.auth), paging, RuleOut, oldest_first=True)
 
 
 @router.post("/masking/rules", response=responses(RuleOut))
 def add_rule(request: Request, body: NewRule) -> HttpResponse:
     """It replaces any rule with the same path, and covers old runs too."""
-    return answer(_fields(rules.add(request.auth, body.path, body.strategy), RuleOut))
+    return answer(fields_of(rules.add(request.auth, body.path, body.strategy), RuleOut))
 
 
 @router.delete("/masking/rules/{rule_id}", response=responses(dict[str, Any]))
@@ -201,6 +183,5 @@ def preview(request: Request, body: Preview) -> HttpResponse:
     return answer({"masked": rules.preview(request.auth, body.sample, body.path, body.strategy)})
 
 
-def _fields(row: object, shape: type[BaseModel]) -> dict[str, Json]:
-    found = {name: getattr(row, name) for name in shape.model_fields}
-    return found | ({"waits_for": found["waits_for"] or None} if "waits_for" in found else {})
+def _erasure(row: Erasure) -> dict[str, Json]:
+    return fields_of(row, ErasureOut) | {"waits_for": row.waits_for or None}

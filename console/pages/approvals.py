@@ -115,7 +115,7 @@ def _chosen(request: Request) -> set[str]:
     given = request.POST.getlist("id") or request.GET.getlist("id")
     if len(given) > MOST_AT_ONCE:
         raise Invalid(_("At most %d can be decided at once.") % MOST_AT_ONCE)
-    return {ids.checked(each, "approval") for each in given}
+    return {ids.checked(each) for each in given}
 
 
 @action(back_to=several)

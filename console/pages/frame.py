@@ -78,7 +78,9 @@ def _menu(viewer: Principal, path: str) -> dict[str, Any]:
     pages = [page for section in shown for page in section]
     within = [page for page in pages if path.startswith(page["url"])]
     if here := max(within, key=lambda page: len(page["url"]), default=None):
-        here["current"] = here["url"] != "/" or not path.startswith("/preferences/")
+        here["current"] = (
+            here["url"] != "/" or path == "/" or path.startswith(("/agents/", "/snapshots/"))
+        )
     tabs = next((section for section in shown if here in section and len(section) > 1), [])
     menu = [
         section[0]

@@ -1,11 +1,14 @@
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
+from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
 
 from console.pages import searching
 from console.pages.base import PAGE_SIZE, Request, action, page, whole_number
+from harness.access.principals import May
 from harness.audit import listing
+from harness.errors import Invalid
 from harness.memory import long_term
 
 
@@ -30,6 +33,9 @@ def memories(request: Request) -> HttpResponse:
 
 @action(back_to=memories)
 def erase(request: Request) -> HttpResponse:
+    request.principal.require(May.OPERATE)
+    if not request.POST.get("sure"):
+        raise Invalid(_("Tick the box to confirm: an erasure can't be undone."), "sure")
     done = long_term.forget(
         request.principal,
         memory_id=whole_number(request.POST.get("id")),

@@ -1,6 +1,7 @@
 """The words for each state, and the tone that goes with it. Colour never speaks alone."""
 
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext_lazy
 
 STATES = {
     "queued": (_("Queued"), "busy"),
@@ -28,7 +29,7 @@ STATES = {
     "offline": (_("No worker"), "bad"),
     "failing_now": (_("Failing now"), "bad"),
     "erased": (_("Erased"), "quiet"),
-    "STARTED": (_("Started"), "busy"),
+    "STARTED": (pgettext_lazy("status", "Started"), "busy"),
     "SUCCESS": (_("Success"), "good"),
     "FAILED": (_("Failed"), "bad"),
     "SKIPPED": (_("Skipped"), "quiet"),
@@ -170,7 +171,7 @@ WORDS = {
     "gray_set": _("Share changed"),
     "promoted": _("Promoted"),
     "guard_set": _("Guard switched"),
-    "guard_pulled_back": _("Pulled back by the guard"),
+    "guard_pulled_back": _("The guard pulled back"),
     "rolled_back": _("Rolled back"),
     "retired": _("Retired"),
     "file_deleted": _("File deleted from Git"),

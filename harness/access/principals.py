@@ -8,6 +8,8 @@ from enum import Enum
 
 from django.db.models import QuerySet
 from django.utils import timezone
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_noop
 
 from harness.access import users
 from harness.cache import Fresh
@@ -24,11 +26,11 @@ _TOKEN = re.compile(r"bb_[A-Za-z0-9_-]{43}")
 class May(Enum):
     """Each value names the act, and the roles that allow it."""
 
-    INVOKE = "invoke agents", ("caller",)
-    READ = "read this", ("operator", "auditor", "admin")
-    OPERATE = "operate agents and runs", ("operator", "admin")
-    AUDIT = "reveal and export", ("auditor", "admin")
-    ADMINISTER = "manage people and limits", ("admin",)
+    INVOKE = gettext_noop("invoke agents"), ("caller",)
+    READ = gettext_noop("read this"), ("operator", "auditor", "admin")
+    OPERATE = gettext_noop("operate agents and runs"), ("operator", "admin")
+    AUDIT = gettext_noop("reveal and export"), ("auditor", "admin")
+    ADMINISTER = gettext_noop("manage people and limits"), ("admin",)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,13 +47,14 @@ class Principal:
     def require(self, act: May) -> None:
         if not self.may(act):
             words, roles = act.value
-            raise Denied(f"To {words}, an account needs the role {' or '.join(roles)}.")
+            said = {"act": _(words), "roles": _(" or ").join(roles)}
+            raise Denied(_("To %(act)s, an account needs the role %(roles)s.") % said)
 
     def require_for_everyone(self, act: May) -> None:
         """For acts that bear on all tenants, such as a release."""
         self.require(act)
         if self.tenant:
-            raise Denied("This bears on every tenant, and your account belongs to one.")
+            raise Denied(_("This bears on every tenant, and your account belongs to one."))
 
     @property
     def groups(self) -> frozenset[str]:
@@ -68,7 +71,7 @@ def of(account: Account | None, lent_by: str = "") -> Principal | None:
 
 def _named(name: str) -> Principal | None:
     with connections.borrowed():
-        return of(Account.objects.select_related("user").filter(users.named(name)).first())
+        return of(users.account(name))
 
 
 def token_digest(token: str) -> str:

@@ -4,6 +4,7 @@ from functools import reduce
 from operator import or_
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.utils.translation import gettext as _
 
 from harness import conf
 from harness.access.principals import May, Principal
@@ -11,7 +12,8 @@ from harness.errors import NotFound
 from harness.models import Approval, Run, ids
 
 
-def _own_tenant(viewer: Principal) -> Q:
+def own_tenant(viewer: Principal) -> Q:
+    """For any table with a `tenant`. An account that has none sees them all."""
     return Q(tenant=viewer.tenant) if viewer.tenant else Q()
 
 
@@ -34,7 +36,7 @@ def runs_in_parts(viewer: Principal) -> list[QuerySet[Run]]:
 
     The parts may overlap. Each can follow an index, which the two joined by OR can't.
     """
-    found = Run.objects.filter(_own_tenant(viewer))
+    found = Run.objects.filter(own_tenant(viewer))
     if viewer.may(May.READ):
         return [found]
     asked = Approval.objects.filter(_addressed_to(viewer), run=OuterRef("pk"))
@@ -46,28 +48,28 @@ def runs(viewer: Principal) -> QuerySet[Run]:
 
 
 def approvals(viewer: Principal) -> QuerySet[Approval]:
-    found = Approval.objects.filter(_own_tenant(viewer))
+    found = Approval.objects.filter(own_tenant(viewer))
     if viewer.may(May.READ):
         return found
     return found.filter(_addressed_to(viewer) | _asked_by(viewer))
 
 
 def decidable(viewer: Principal) -> QuerySet[Approval]:
-    found = Approval.objects.filter(_own_tenant(viewer), _addressed_to(viewer))
+    found = Approval.objects.filter(own_tenant(viewer), _addressed_to(viewer))
     found = found.exclude(status="pending", voters__contains=f"|{viewer.name}|")
     return found if conf.current().solo else found.exclude(_asked_by(viewer))
 
 
 def run(viewer: Principal, run_id: str) -> Run:
-    found = runs(viewer).filter(pk=ids.checked(run_id, "run")).first()
+    found = runs(viewer).filter(pk=ids.checked(run_id)).first()
     if found is None:
-        raise NotFound("There is no such run.")
+        raise NotFound(_("There is no such run."))
     return found
 
 
 def approval(viewer: Principal, approval_id: str) -> Approval:
-    wanted = ids.checked(approval_id, "approval")
+    wanted = ids.checked(approval_id)
     found = approvals(viewer).select_related("run").filter(pk=wanted).first()
     if found is None:
-        raise NotFound("There is no such approval.")
+        raise NotFound(_("There is no such approval."))
     return found

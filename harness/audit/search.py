@@ -219,8 +219,7 @@ def _actions(auditor: Principal, wanted: Wanted) -> QuerySet[Action]:
         "kind": wanted.kind,
     }
     found = Action.objects.filter(**{name: value for name, value in equal.items() if value})
-    if auditor.tenant:
-        found = found.filter(tenant=auditor.tenant)
+    found = found.filter(visibility.own_tenant(auditor))
     if wanted.tool:
         found = found.filter(target=f"tool:{wanted.tool}")
     if wanted.trace or wanted.subject:

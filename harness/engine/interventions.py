@@ -99,7 +99,7 @@ def settle(
     call = held.get(address)
     if call is None or attempt not in (None, call.attempts):
         raise Conflict(
-            "That call is not waiting for an operator; it may have been settled already."
+            _("That call is not waiting for an operator; it may have been settled already.")
         )
     answer = _confirmed(run, call, output) if happened else _refuted(call)
     with transaction.atomic():
@@ -165,15 +165,20 @@ def _confirmed(run: Run, call: Call, output: Json) -> dict[str, Json]:
     except Failure as failure:
         cause = failure.message.rpartition("output_schema: ")[2]
         raise Invalid(
-            f"Later steps read what {tool.name} answered, so give it: {cause}.", "output"
+            _("Later steps read what %(tool)s answered, so give it: %(cause)s.")
+            % {"tool": tool.name, "cause": cause},
+            "output",
         ) from None
 
 
 def _refuted(call: Call) -> dict[str, Json]:
     if (left := call.interrupted_until - now_ms()) > 0:
         raise Conflict(
-            "The worker that was sending this may only be frozen, and could still send it for "
-            f"{left // 1000 + 1} more seconds. Look at the other system again after that."
+            _(
+                "The worker that was sending this may only be frozen, and could still send it for "
+                "%d more seconds. Look at the other system again after that."
+            )
+            % (left // 1000 + 1)
         )
     return {}
 

@@ -5,6 +5,7 @@ from functools import partial
 from django.db import IntegrityError, transaction
 from django.db.models import Case, F, Value, When
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
 from harness import values
 from harness.engine import doorbell
@@ -47,7 +48,7 @@ def send(run: Run, kind: Kind, address: str, actor: str, **payload: Json) -> Non
                 payload=sealed,
             )
     except IntegrityError:
-        raise Conflict("Someone has just done that.") from None
+        raise Conflict(_("Someone has just done that.")) from None
 
 
 def fold_in(journal: Journal, signals: list[Signal]) -> list[Entry]:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from django.db import models
+from django.utils.translation import gettext as _
 
 from harness.errors import NotFound
 
@@ -30,11 +31,11 @@ def first_id_at(moment: datetime) -> str:
     return str(uuid.UUID(int=max(0, int(moment.timestamp() * 1000)) << 80))
 
 
-def checked(text: str, what: str) -> str:
+def checked(text: str) -> str:
     try:
         return str(uuid.UUID(text))
     except ValueError:
-        raise NotFound(f"There is no such {what}.") from None
+        raise NotFound(_("Nothing has this id.")) from None
 
 
 def moment(milliseconds: int) -> datetime:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from django.db.models import Q, QuerySet
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
 from harness.cache import Fresh
 from harness.errors import Conflict, NotFound
@@ -70,7 +71,7 @@ def open_circuit(agent: str, *, confirm: bool = False) -> Opening | None:
 def choose(name: str, session: str | None = None) -> plans.Compiled:
     route = route_of(name)
     if route is None:
-        raise NotFound(f"There is no agent named '{name}'.")
+        raise NotFound(_("There is no agent named '%s'.") % name)
     if route.new is None:
         raise Conflict(route.refusal)
     is_new = route.old is None or route.percent == 100 or _lot(route.new, session) < route.percent

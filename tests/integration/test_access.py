@@ -130,7 +130,7 @@ PAGES = {
     "POST /audit/erasure/hold/": (ADMINS, OF_SUBJECT),
     "POST /audit/erasure/lift/": ("S------??", {"id": 0}),
     "POST /costs/limits/": (SET_LIMITS, LIMITS),
-    "POST /memories/erase/": (ERASE_NOTHING, {"id": 1}),
+    "POST /memories/erase/": (ERASE_NOTHING, {"id": 1, "sure": "yes"}),
     "POST /runs/{run_id}/continue/": "S-??-Y-Y?",
     "POST /runs/{run_id}/reveal/": (REVEAL, WHY),
     "POST /approvals/{approval_id}/reveal/": (REVEAL, WHY),

@@ -37,4 +37,5 @@ def test_a_chinese_browser_gets_pages_and_refusals_in_chinese(world):
     browser, chinese = world.browser("fiona"), {"Accept-Language": "zh-CN,zh;q=0.9"}
     inbox = browser.get("/approvals/", headers=chinese).text
     assert 'lang="zh-hans"' in inbox and "待我决定" in inbox
-    assert "您无权访问" in browser.get("/workers/", headers=chinese).text
+    refused = browser.get("/workers/", headers=chinese).text
+    assert "您无权访问" in refused and "账号需要具有角色 operator 或 auditor" in refused
