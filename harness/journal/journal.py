@@ -62,6 +62,8 @@ class Journal:
         journal = cls(identity, reader.cipher_of(run), bytes(run.head))
         journal.fence = Fence(run.owner, bytes(run.head), run.signals)
         journal.seq, journal.restored, journal._billed = run.seq, run.restored, run.billed
+        if rows and rows[-1].seq > run.seq:  # taken over between its claim and this reading
+            raise LostRun(run.id)
         if [row.seq for row in rows] != list(range(1, run.seq + 1)):
             # A missing event could be the start of a payment, which would then be made again.
             raise BizBuddyError(f"The journal of run {run.id} is incomplete.")

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from harness.engine import driver
-from harness.errors import LostRun
+from harness.errors import BizBuddyError, LostRun
 from harness.journal import actions, reader, writer
 from harness.journal.events import Entry, Kind
 from harness.journal.journal import Journal
@@ -68,6 +68,20 @@ def test_an_altered_journal_breaks_the_chain_there(world, tamper):
     run = world.invoke("refund", {"order_id": "small-1"})
     tamper(Event.objects.filter(seq=3))
     assert first_break(run["run_id"]) == 3
+
+
+def test_a_journal_that_lacks_an_event_is_not_resumed(world, waiting):
+    Event.objects.filter(seq=2)._raw_delete("default")
+    with pytest.raises(BizBuddyError, match="is incomplete"):
+        claimed(world, "successor")
+
+
+def test_a_run_that_moved_on_after_its_claim_is_lost_and_not_called_damaged(world, waiting):
+    claimed_long_ago, successor = Run.objects.get(), claimed(world, "successor")
+    successor.record(Entry(Kind.TURN_AWAITED))
+    successor.commit(Projection("running", "successor"))
+    with pytest.raises(LostRun):
+        Journal.resume(claimed_long_ago, driver.load([claimed_long_ago])[0].events)
 
 
 def test_a_replaced_owner_records_nothing(world, waiting):

@@ -1,0 +1,32 @@
+"""Batches on gevent, which needs a process of its own."""
+
+import subprocess
+import sys
+
+SCRIPT = """
+from gevent import monkey; monkey.patch_all()
+import socket, gevent, gevent.queue
+from harness.threads import Batcher
+
+batches = gevent.queue.Queue()
+batcher, (near, far) = Batcher(batches.put, 3), socket.socketpair()
+loop = gevent.get_hub().loop
+far.send(b"x")
+unread = loop.io(near.fileno(), 1)
+{}
+print(batches.get(timeout=30))
+"""
+
+
+def first_batch(then):
+    command = [sys.executable, "-c", SCRIPT.format(then)]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+
+def test_work_that_is_ready_joins_the_batch_up_to_its_limit():
+    then = "batcher.add(1); unread.start(lambda: [unread.stop(), *map(batcher.add, (2, 3, 4))])"
+    assert first_batch(then) == "[1, 2, 3]"
+
+
+def test_a_process_that_is_never_idle_still_handles_its_batch():
+    assert first_batch("unread.start(lambda: None); batcher.add(1)") == "[1]"
