@@ -184,7 +184,7 @@ def _result(outcome: Outcome, account: str | None, give_up: float) -> Result:
         runtime.disown(run)
     elif outcome.now.status == "waiting":
         with connections.borrowed():
-            pending = _pending(acts.person(run.id, account), run.trace_id)
+            pending = _pending(acts.person(run.id, account), run.id)
     shown = copy.deepcopy(outcome.present(account or acts.own_name()))
     return Result.of(shown, pending, account, outcome.now.seq)
 
@@ -212,9 +212,12 @@ def _winds_up(outcome: Outcome, give_up: float) -> bool:
         pause = min(pause * 2, 0.02)
 
 
-def _pending(viewer: Principal, trace_id: str) -> tuple[Approval, ...]:
-    """By trace, since a sub-agent may be the one asking."""
-    rows = visibility.approvals(viewer).filter(status="pending", run__trace_id=trace_id)
+def _pending(viewer: Principal, run_id: str) -> tuple[Approval, ...]:
+    """A sub-agent may be the one asking. Not by trace, which a caller's other runs may share."""
+    asking, level = [run_id], [run_id]
+    while level := list(Run.objects.filter(parent__in=level).values_list("pk", flat=True)):
+        asking += level
+    rows = visibility.approvals(viewer).filter(status="pending", run__in=asking)
     return tuple(
         Approval(
             each.approval.pk,

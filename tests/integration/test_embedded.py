@@ -368,6 +368,18 @@ def test_a_sub_agents_approvals_are_seen_and_decided_one_after_another():
     assert (result.wait(30).status, paid) == ("rejected", [1])
 
 
+def test_a_result_has_no_approval_of_another_run_in_the_same_trace(world):
+    world.release()
+    caller = world.person("frank")
+    runs = [
+        accept.invoke(caller, "refund", Request({"order_id": order}, {}, trace_id="a" * 32)).run.id
+        for order in ("A-1", "A-2")
+    ]
+    world.pending(2)
+    for run_id in runs:
+        assert [a.run_id for a in harness.get_run(run_id, account="frank").approvals] == [run_id]
+
+
 def test_run_returns_after_on_success_and_wait_sits_out_a_timer():
     tries = []
 
