@@ -18,7 +18,7 @@ from harness.models.letters import Bulletin
 from harness.net import http
 from harness.net.pool import pool_for
 from harness.net.secrets import VARIABLES, Secrets
-from harness.outbox import mail, providers, wording
+from harness.outbox import providers, smtp, wording
 from harness.releases import channels
 from harness.values import Json
 
@@ -92,4 +92,4 @@ def _mail(bulletin: Bulletin, given: Json) -> None:
             raise Failure(ErrorType.VALIDATION_ERROR, f"{name} is not one email address")
     subject, alerts = bulletin.content["title"], bulletin.content["alerts"]
     subject += f": {alerts[0]['text']}" if alerts else ""
-    mail.post(subject, providers.text_of(bulletin, MOST_MAIL_BYTES), people, bulletin.reached)
+    smtp.post(subject, providers.text_of(bulletin, MOST_MAIL_BYTES), people, bulletin.reached)

@@ -1,10 +1,6 @@
 """Tell approvers by email. The link only opens the page: a mail scanner can't decide anything."""
 
-import re
-import smtplib
 from collections.abc import Iterator
-
-from django.core.mail import EmailMessage, get_connection
 
 from harness import conf, values
 from harness.access import principals, users
@@ -12,6 +8,8 @@ from harness.audit import summaries
 from harness.engine import approvals
 from harness.errors import ErrorType, Failure
 from harness.models import Account, Approval, Letter, connections
+from harness.outbox import smtp
+from harness.outbox.wording import one_line
 
 DESTINATION = "mail"  # all of it goes through one server
 
@@ -20,7 +18,6 @@ _SUBJECTS = {
     "reminder": "Reminder, approval needed",
     "escalated": "Escalated, approval needed",
 }
-_GAPS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 
 
 def send(letter: Letter) -> None:
@@ -37,33 +34,7 @@ def send(letter: Letter) -> None:
         )
     connections.give_back()
     subject = f"{_SUBJECTS[letter.kind]}: {summary.title}"
-    post(subject, _body(summary), sorted(everyone), letter.reached)
-
-
-def post(subject: str, body: str, people: list[tuple[str, str]], reached: list[str]) -> None:
-    """Mail each name and address that isn't in `reached`, and add them to it."""
-    headers, refused = {"Auto-Submitted": "auto-generated"}, []
-    try:
-        with get_connection() as server:
-            for name, address in people:
-                if name not in reached:
-                    try:
-                        EmailMessage(
-                            one_line(subject)[:200],
-                            body,
-                            to=[address],
-                            headers=headers,
-                            connection=server,
-                        ).send()
-                        reached.append(name)
-                    except smtplib.SMTPRecipientsRefused:
-                        refused.append(name)
-    except OSError as error:
-        raise Failure(ErrorType.NETWORK, f"the mail server failed: {error}") from None
-    if refused:
-        raise Failure(
-            ErrorType.CLIENT_ERROR, f"the mail server refused the address of {', '.join(refused)}"
-        )
+    smtp.post(subject, _body(summary), sorted(everyone), letter.reached)
 
 
 def _approvers(approval: Approval) -> Iterator[tuple[str, str]]:
@@ -73,10 +44,6 @@ def _approvers(approval: Approval) -> Iterator[tuple[str, str]]:
         asked = person and person.email and person.groups & groups
         if person and asked and not approvals.why_not_decidable(person, approval):
             yield person.name, person.email
-
-
-def one_line(text: str) -> str:
-    return _GAPS.sub(" ", text).strip()
 
 
 def _body(summary: summaries.Summary) -> str:

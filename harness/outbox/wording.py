@@ -1,16 +1,20 @@
-"""Make text that someone else wrote fit to leave in an alert."""
+"""Make text that someone else wrote fit to leave in an alert or an email."""
 
 import re
 from dataclasses import replace
 
 from harness.journal import masking
-from harness.outbox.mail import one_line
 from harness.privacy.known import Known
 
+_GAPS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 _MARKUP = str.maketrans({"@": "(at)", "<": "(", ">": ")"})
 _REORDERING = re.compile("[\u202a-\u202e\u2066-\u2069]")
 # Chat clients make a link of anything that looks like a URL, a host name or an IP address.
 _LINKING = re.compile(r":(?=//)|(?<=\w)\.(?=[^\W\d]|\d+\.\d)")
+
+
+def one_line(text: str) -> str:
+    return _GAPS.sub(" ", text).strip()
 
 
 def masked(text: str, most: int = 300) -> str:
