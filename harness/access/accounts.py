@@ -28,7 +28,7 @@ WORD = re.compile(r"\w[\w.:-]{0,63}")
 
 
 def named(name: str) -> Account:
-    account = Account.objects.select_related("user").filter(users.named(name)).first()
+    account = users.account(name)
     if account is None:
         raise NotFound(f"There is no account named '{name}'. Add it with `bizbuddy user add`.")
     return account
@@ -85,10 +85,7 @@ def change(
         roles = account.roles if roles is None else sorted(set(roles))
         email = users.email_of(user) if email is None else email
         before = {"roles": account.roles, "email": users.email_of(user)}
-        after = {"roles": roles, "email": email}
-        changed = {
-            key: {"from": x, "to": after[key]} for key, x in before.items() if x != after[key]
-        }
+        changed = differences(before, {"roles": roles, "email": email})
         if changed:
             _check_is_local(account, _("Its roles and email come from single sign-on."))
             _check_words(roles, "roles")
@@ -107,6 +104,11 @@ def change(
             _record("account_changed", by, account, **changed)
         if switched:
             _record("account_reactivated" if active else "account_deactivated", by, account)
+
+
+def differences(before: dict[str, Json], after: dict[str, Json]) -> dict[str, Json]:
+    """What the trail says of a change to an account."""
+    return {key: {"from": x, "to": after[key]} for key, x in before.items() if x != after[key]}
 
 
 def set_password(account: Account, password: str, *, by: str) -> None:

@@ -12,9 +12,9 @@ from django.core.validators import validate_email
 from django.db import IntegrityError, transaction
 from django.utils.translation import gettext as _
 
-from harness import cache, values
+from harness import cache
 from harness.access import users
-from harness.access.accounts import WORD
+from harness.access.accounts import WORD, differences
 from harness.conf import Oidc
 from harness.journal import actions
 from harness.models import Account
@@ -133,9 +133,7 @@ def _refresh(account: Account, vouched: Vouched) -> None:
     if vouched.email is not None:
         users.give_email(user, vouched.email)
     after = {"roles": account.roles, "tenant": account.tenant, "email": users.email_of(user)}
-    changed: dict[str, values.Json] = {
-        key: {"from": x, "to": after[key]} for key, x in before.items() if x != after[key]
-    }
+    changed = differences(before, after)
     account.save(update_fields=["roles", "tenant", "claims_at"])
     if changed:
         user.save(update_fields=users.email_fields())

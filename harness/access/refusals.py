@@ -54,9 +54,8 @@ def record(
         with connections.borrowed():
             actions.record(kind, actor, target=target, tenant=tenant, reason=reason, **detail)
     except connections.OUTAGE as error:
-        log.warning(
-            "Can't record '%s' for %s: %s", kind, actor, error
-        )  # it is refused all the same
+        # It is refused all the same.
+        log.warning("Can't record '%s' for %s: %s", kind, actor, error)
 
 
 def _storable(text: str, most: int) -> str:

@@ -41,6 +41,10 @@ def named(name: str) -> Q:
     return Q(**{f"user__{name_field()}": name})
 
 
+def account(name: str) -> Account | None:
+    return Account.objects.select_related("user").filter(named(name)).first()
+
+
 def containing(part: str) -> Q:
     """For accounts."""
     in_each = {f"user__{field}__icontains": part for field in (name_field(), *email_fields())}

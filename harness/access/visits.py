@@ -7,9 +7,7 @@ from harness.models import Account
 
 
 def _account(name: str) -> Account | None:
-    if not name.isprintable():
-        return None
-    return Account.objects.select_related("user").filter(users.named(name)).first()
+    return users.account(name) if name.isprintable() else None
 
 
 def signed_in(name: str, method: str, address: str) -> None:

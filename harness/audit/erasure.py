@@ -8,6 +8,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
+from harness.access import visibility
 from harness.access.principals import May, Principal
 from harness.audit import subjects
 from harness.errors import Invalid, NotFound
@@ -55,19 +56,16 @@ def _carry_out(erasure: Erasure) -> None:
         locked = list(runs.select_for_update().order_by("pk").values_list("pk", flat=True))
         moving = Q(status__in=UNFINISHED) | Q(wake_at__isnull=False) | ~Q(owner="") | ~Q(reason="")
         erasure.runs = len(locked)
-        erasure.waits_for = (
-            "hold"
-            if subjects.under_hold(runs).exists()
-            else "runs"
-            if runs.filter(moving).exists()
-            else ""
-        )
-        if not erasure.waits_for:
+        if subjects.under_hold(runs).exists():
+            erasure.waits_for = "hold"
+        elif runs.filter(moving).exists():
+            erasure.waits_for = "runs"
+        else:
             runs.update(key=b"")
             long_term.remove(Memory.objects.filter(run__in=runs))
             for table in (Exchange, Letter, Signal):
                 table._default_manager.filter(run__in=runs).delete()
-            erasure.done_at = timezone.now()
+            erasure.waits_for, erasure.done_at = "", timezone.now()
         changed = {name: getattr(erasure, name) for name in ("runs", "waits_for", "done_at")}
         if (
             Erasure.objects.filter(pk=erasure.pk, done_at=None).update(**changed)
@@ -84,12 +82,12 @@ def _carry_out(erasure: Erasure) -> None:
 
 def erasures(viewer: Principal) -> QuerySet[Erasure]:
     viewer.require(May.AUDIT)
-    return Erasure.objects.filter(Q(tenant=viewer.tenant) if viewer.tenant else Q())
+    return Erasure.objects.filter(visibility.own_tenant(viewer))
 
 
 def holds(viewer: Principal) -> QuerySet[Hold]:
     viewer.require(May.AUDIT)
-    return Hold.objects.filter(Q(tenant=viewer.tenant) if viewer.tenant else Q())
+    return Hold.objects.filter(visibility.own_tenant(viewer))
 
 
 def place_hold(admin: Principal, subject: str, reason: str, tenant: str = "") -> Hold:

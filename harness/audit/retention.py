@@ -96,7 +96,7 @@ def status() -> Status:
     figures = files.aggregate(
         files=Count("pk"), size=Sum("size", default=0), oldest=Min("day"), newest=Max("day")
     )
-    notes = Chore.objects.filter(name=_NOTE).values_list("notes", flat=True).first() or {}
+    notes = Chore.notes_of(_NOTE)
     return Status(
         settings.archive,
         settings.hot_days,

@@ -52,8 +52,7 @@ def take(operator: Principal, agent: str) -> Snapshot:
 
 def visible_to(viewer: Principal) -> QuerySet[Snapshot]:
     viewer.require(May.READ)
-    found = Snapshot.objects.defer("positions")
-    return found.filter(tenant=viewer.tenant) if viewer.tenant else found
+    return Snapshot.objects.defer("positions").filter(visibility.own_tenant(viewer))
 
 
 def find(viewer: Principal, snapshot_id: int) -> Snapshot:
@@ -84,24 +83,15 @@ def contexts(
 
 def _context(found: trail.Trail, at: int) -> dict[str, Json]:
     run, state, version = found.run, found.state, plans.compiled(found.run.version_id)
+    about = {"version": version.label, "principal": run.principal, "tenant": run.tenant or None}
     if "input" not in state.accepted:  # erased, or altered
-        return {
-            "version": version.label,
-            "principal": run.principal,
-            "tenant": run.tenant or None,
-            "steps": [],
-            "seconds_left": None,
-            "variables": None,
-        }
+        return {**about, "steps": [], "seconds_left": None, "variables": None}
     units = (unit_of(entry.address).address for entry in found.entries if entry.address)
     limit = version.plan.config.timeout
+    left = None if limit is None else max(0, round(limit - state.active_ms(at) / 1000))
     return {
-        "version": version.label,
-        "principal": run.principal,
-        "tenant": run.tenant or None,
+        **about,
         "steps": [unit for unit in dict.fromkeys(units) if unit not in state.results],
-        "seconds_left": None
-        if limit is None
-        else max(0, round(limit - state.active_ms(at) / 1000)),
+        "seconds_left": left,
         "variables": {"input": state.accepted["input"], "steps": state.steps},
     }

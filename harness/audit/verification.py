@@ -4,6 +4,7 @@ import base64
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 from cryptography.exceptions import InvalidSignature
@@ -158,7 +159,7 @@ def _check_copies(report: Report) -> None:
         .first()
     )
     copies, lost = seals.copies(), 0
-    while batch := [copy for _, copy in zip(range(50), copies, strict=False)]:
+    while batch := list(islice(copies, 50)):
         stored = dict(
             Seal.objects.filter(seq__in=[copy[0] for copy in batch]).values_list("seq", "statement")
         )

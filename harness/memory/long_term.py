@@ -5,6 +5,7 @@ from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
 from harness import values
+from harness.access import visibility
 from harness.access.principals import May, Principal
 from harness.calls.context import Context
 from harness.dsl import plan
@@ -45,11 +46,8 @@ def recall(context: Context, embedder: plan.Model, vector: Json, most: int) -> l
 
 
 def keep(context: Context, embedder: plan.Model, summary: str, vector: Json) -> None:
-    run, collection, sealed = (
-        context.identity,
-        _collection(context),
-        keepsakes.seal(context, summary),
-    )
+    run, collection = context.identity, _collection(context)
+    sealed = keepsakes.seal(context, summary)
     subject = subject_digest(context.run["subject"])
 
     def store() -> None:
@@ -63,8 +61,7 @@ def keep(context: Context, embedder: plan.Model, summary: str, vector: Json) -> 
 
 def visible_to(viewer: Principal, subject: str | None = None) -> QuerySet[Memory]:
     viewer.require(May.READ)
-    found = Memory.objects.select_related("run")
-    found = found.filter(tenant=viewer.tenant) if viewer.tenant else found
+    found = Memory.objects.select_related("run").filter(visibility.own_tenant(viewer))
     return found.filter(subject=subject_digest(subject)) if subject else found
 
 

@@ -91,5 +91,5 @@ def log_entry(action: Action) -> dict[str, Json]:
 
 def broken_tip(viewer: Principal) -> Change | None:
     """The last commit that was read, if it doesn't compile."""
-    tip = Chore.objects.filter(name=TIP).values_list("notes", flat=True).first() or {}
+    tip = Chore.notes_of(TIP)
     return visible_to(viewer, status="broken").filter(commit=tip.get("commit", "")).first()

@@ -8,6 +8,7 @@ from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
 from harness import values
+from harness.access import visibility
 from harness.access.principals import May, Principal
 from harness.audit import trail
 from harness.dsl.plan import Tool
@@ -97,7 +98,7 @@ def findings(viewer: Principal, preview: Preview, kind: str | None = None) -> Qu
     found = preview.findings.filter(
         round=preview.round, kinds__contains=f"|{kind}|" if kind else ""
     )
-    return (found.filter(tenant=viewer.tenant) if viewer.tenant else found).select_related("run")
+    return found.filter(visibility.own_tenant(viewer)).select_related("run")
 
 
 def differences(finding: Finding) -> list[Json]:

@@ -8,8 +8,8 @@ from django.db import transaction
 from django.db.models import Max
 from django.utils import timezone
 
-from harness import cache as controls
 from harness import conf, threads
+from harness.cache import forget_all
 from harness.dsl import loader
 from harness.dsl.compile_evals import Evals
 from harness.dsl.plan import Plan
@@ -71,7 +71,7 @@ def sync(branch: Branch, *, by: str) -> Synced:
     catalog.update(
         repository, lambda: recorder.history(None), branch.tip_commit(), recorder.commit_url
     )
-    controls.forget_all()
+    forget_all()
     return recorder.synced
 
 
@@ -136,9 +136,8 @@ class _Recorder:
             change = self._change(
                 commits, Change.Status.PENDING, agent=plan.name, version=version, base=base
             )
-            previews.want(
-                change, plan, evals, base
-            )  # with the change, or it could be released without them
+            # With the change, or it could be released without them.
+            previews.want(change, plan, evals, base)
             actions.record(
                 "change_proposed",
                 self.by,
@@ -164,16 +163,15 @@ class _Recorder:
 
     def _commits_behind(self, plan: Plan, base: Change | None) -> list[Commit]:
         old = base.version.files if base and base.version else {}
+        history = self.history(base.commit if base else None)
         commits = authorship.touching(
-            {*plan.files, *old, *_files_of(plan.plugins.values())},
-            self.history(base.commit if base else None),
+            {*plan.files, *old, *_files_of(plan.plugins.values())}, history
         )
         cases = {
             f"evals/{name}.{ending}"
             for name in (plan.name, *plan.agents)
             for ending in ("yaml", "yml")
         }
-        history = self.history(base.commit if base else None)
         commits += [x for x in authorship.touching(cases, history) if x not in commits]
         commits = commits or [self.branch.tip_commit()]
         # A tool or model may have lain unused, and so unreviewed, since before the base.

@@ -37,7 +37,7 @@ def status() -> dict[str, Json] | None:
     settings = conf.current()
     if not settings.config_url:
         return None
-    notes = Chore.objects.filter(name=CHORE).values_list("notes", flat=True).first() or {}
+    notes = Chore.notes_of(CHORE)
     return {
         "url": git.without_credentials(settings.config_url),
         "branch": settings.config_branch,
