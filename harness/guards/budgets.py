@@ -47,13 +47,10 @@ class Quote:
             room.append(tokens - self.input_tokens)
         if cost is not None:
             left = cost - self.input_tokens * self.input_price
-            room.append(
-                int(left / self.output_price)
-                if self.output_price and left >= 0
-                else -1
-                if left < 0
-                else room[0]
-            )
+            if left < 0:
+                room.append(-1)
+            elif self.output_price:
+                room.append(int(left / self.output_price))
         if min(room) < min(LEAST_ANSWER, self.output_tokens):
             raise Failure(ErrorType.BUDGET_EXCEEDED, f"{whose} has no room left for this call")
         return Quote(self.input_tokens, min(room), self.input_price, self.output_price)
@@ -80,13 +77,9 @@ def period_of(name: str) -> int:
 
 
 def _amount(name: str, spend: Spend) -> int:
-    return (
-        1
-        if name.startswith("calls")
-        else spend.tokens
-        if name.startswith("tokens")
-        else round(spend.cost * PICO)
-    )
+    if name.startswith("calls"):
+        return 1
+    return spend.tokens if name.startswith("tokens") else round(spend.cost * PICO)
 
 
 @dataclass
@@ -115,10 +108,8 @@ def reserve(tenant: str, limit: Limit, quote: Quote, deadline: float) -> Reserva
         with transaction.atomic():
             locked = list(Meter.objects.select_for_update().filter(pk__in=meters).order_by("pk"))
             for meter in (meter for meter in locked if meter.name in BUDGETS):
-                left, whose = (
-                    getattr(limit, meter.name) - meter.used,
-                    f"the tenant's {meter.name.replace('_', ' ')} budget",
-                )
+                left = getattr(limit, meter.name) - meter.used
+                whose = f"the tenant's {meter.name.replace('_', ' ')} budget"
                 is_cost = meter.name.startswith("cost")
                 quote = quote.within(
                     None if is_cost else left, ledger.money(left) if is_cost else None, whose

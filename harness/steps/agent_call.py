@@ -119,16 +119,11 @@ def _follow(context: Context, address: str, agent: plan.Plan, child_id: str) -> 
         raise Pending(reason.value, context.now + LOOKS_AGAIN_MS)
     if status == "completed":
         context.state.known.take_in(end["for_parent"]["known"])
-        kind, payload = (
-            Kind.CALL_SUCCEEDED,
-            marked("output", end["for_parent"]["output"], agent.marks),
-        )
+        kind = Kind.CALL_SUCCEEDED
+        payload = marked("output", end["for_parent"]["output"], agent.marks)
     else:
-        cause = end["error"]
-        kind, payload = (
-            Kind.CALL_FAILED,
-            {"error": {"type": cause["type"], "message": f"{agent.name}: {cause['message']}"}},
-        )
+        kind, cause = Kind.CALL_FAILED, end["error"]
+        payload = {"error": {"type": cause["type"], "message": f"{agent.name}: {cause['message']}"}}
     context.journal.record(
         Entry(kind, address, payload, agent.name, usage={"child": usage}, at=context.now)
     )
