@@ -25,10 +25,8 @@ def call(tool: plan.Tool, tool_input: Json, attempt: Attempt) -> Json:
 
 
 def _search(tool: plan.Tool, query: str, attempt: Attempt, secrets: Secrets) -> list[Json]:
-    settings, site = (
-        tool.config.confluence,
-        tool.connection.render({"var": VARIABLES, "secret": secrets}),
-    )
+    settings = tool.config.confluence
+    site = tool.connection.render({"var": VARIABLES, "secret": secrets})
     assert settings
     # Only words, in lower case, so that nothing in a question is an operator of CQL or of Lucene.
     if not (words := " ".join(re.findall(r"\w+", query.lower())[:MOST_WORDS])):
@@ -42,21 +40,15 @@ def _search(tool: plan.Tool, query: str, attempt: Attempt, secrets: Secrets) -> 
             pair := base64.b64encode(f"{site['user']}:{site['token']}".encode()).decode()
         )
         authorization = f"Basic {pair}"
-    base, asked = (
-        site["url"].rstrip("/"),
-        {"cql": cql, "limit": settings.top, "expand": "body.view"},
-    )
-    url, pool = (
-        f"{base}/rest/api/content/search?{urls.encoded(asked)}",
-        pool_for(tool.name, 100, 10),
-    )
+    base = site["url"].rstrip("/")
+    asked = {"cql": cql, "limit": settings.top, "expand": "body.view"}
     headers = {"Authorization": authorization, **tracing.headers(attempt)}
     reply = http.send(
         http.Request(
             "GET",
-            url,
+            f"{base}/rest/api/content/search?{urls.encoded(asked)}",
             attempt.deadline,
-            pool,
+            pool_for(tool.name, 100, 10),
             attempt.rules,
             headers,
             secrets=secrets,

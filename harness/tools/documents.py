@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.calls.context import Attempt
 from harness.dsl.problems import suggest
 from harness.dsl.repository import Repository
-from harness.errors import ErrorType, Failure, Invalid, NotFound, Unavailable
+from harness.errors import RETRYABLE, Failure, Invalid, NotFound, Unavailable
 from harness.gateway import live
 from harness.journal import actions
 from harness.tools import vector_search
@@ -19,7 +19,6 @@ MAX_BYTES = 5 * 2**20
 PASSAGE = 1200  # characters
 _BATCH = 10  # the most that every common embeddings server takes
 _ATTEMPTS = 4
-_PASSING = (ErrorType.TIMEOUT, ErrorType.NETWORK, ErrorType.SERVER_ERROR, ErrorType.RATE_LIMITED)
 
 
 def find(folder: Path) -> dict[str, Path]:
@@ -107,7 +106,7 @@ class Collection:
         try:
             return live.call(self.model, {"texts": texts}, self._attempt())["vectors"]
         except Failure as failure:
-            if attempt == _ATTEMPTS or failure.type not in _PASSING:
+            if attempt == _ATTEMPTS or failure.type not in RETRYABLE:
                 raise
             time.sleep(min(60, 2**attempt if failure.retry_after is None else failure.retry_after))
         return self._embed(texts, attempt + 1)

@@ -103,9 +103,9 @@ def matter(
             facts = call_tool(context, address, step, request)
         except Failure as failure:
             raise Unchecked(failure.type, failure.message) from None
-        return {name: facts.get(name) for name in wanted} if wanted and isinstance(
-            facts, dict
-        ) else facts, tool.marks
+        if wanted and isinstance(facts, dict):
+            facts = {name: facts.get(name) for name in wanted}
+        return facts, tool.marks
 
     return Matter(about, scope, read)
 
@@ -187,11 +187,8 @@ def _approved_input(context: Context, address: str, step: plan.Step, request: Re
         if question:
             scope = request.scope if where == step_address else context.tool_scope(tool_input)
             asked_about = matter(context, step, about, scope or {}, tool)
-            asked_about.tool, asked_about.input, asked_about.marks = (
-                tool.name,
-                tool_input,
-                request.marks,
-            )
+            asked_about.tool, asked_about.input = tool.name, tool_input
+            asked_about.marks = request.marks
             questions.answer_to(context, where, question, asked_about)
     return tool_input
 

@@ -9,7 +9,7 @@ from harness.calls import tracing
 from harness.calls.context import Attempt
 from harness.dsl import plan
 from harness.dsl.expressions import Scope
-from harness.errors import ErrorType, Failure
+from harness.errors import WITHHELD, ErrorType, Failure
 from harness.net import egress, http
 from harness.net.pool import pool_for
 from harness.net.reply import Reply, charset_of
@@ -17,7 +17,6 @@ from harness.net.secrets import VARIABLES, Secrets
 from harness.tools import certificates, oauth2, urls, xml
 from harness.values import Json
 
-_WITHHELD = " (its words are not kept, because they may be personal)"
 _ESCAPES: dict[str, Callable[[Json], str]] = {
     "xml": lambda value: escape(values.as_text(value), {'"': "&quot;", "'": "&apos;"}),
     "json": lambda value: (
@@ -136,7 +135,7 @@ def _output(tool: plan.Tool, reply: Reply) -> Json:
     if reply.status in tool.request.config.not_found and not (tool.writes and reply.sent_twice):
         return None
     if not reply.ok:
-        raise reply.failure(_WITHHELD if tool.marks else "")
+        raise reply.failure(f" ({WITHHELD})" if tool.marks else "")
     expected = tool.output.type.kind
     if not reply.body().strip():
         return {} if expected == "object" else None

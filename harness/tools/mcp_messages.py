@@ -5,7 +5,7 @@ from typing import Protocol
 
 from harness import values
 from harness.dsl.config import Egress
-from harness.errors import ErrorType, Failure
+from harness.errors import WITHHELD, ErrorType, Failure
 from harness.net.secrets import Secrets
 from harness.values import Json
 
@@ -25,9 +25,7 @@ class Terms:
     repeatable: bool = True
 
     def quoted(self, words: str) -> str:
-        if self.personal:
-            return " (its words are not kept, because they may be personal)"
-        return f": {words}"
+        return f" ({WITHHELD})" if self.personal else f": {words}"
 
 
 class Link(Protocol):

@@ -11,7 +11,7 @@ from typing import Any
 
 from harness import values
 from harness.dsl import config_kinds, plan
-from harness.errors import ErrorType, Failure
+from harness.errors import WITHHELD, ErrorType, Failure
 from harness.net.connection import MAX_REPLY_BYTES
 from harness.net.secrets import Secrets
 from harness.values import Json
@@ -65,7 +65,7 @@ class Query:
 
     def refusal(self, kind: ErrorType, code: str, words: str, maybe_done: bool = False) -> Failure:
         if self.tool.marks:
-            words = "its words are not kept, because they may be personal"
+            words = WITHHELD
         return Failure(kind, f"the database answered {code}: {words}", maybe_done=maybe_done)
 
 
