@@ -7,21 +7,30 @@ import sys
 from pathlib import Path
 
 from tests.conftest import needs
-from tests.unit.test_docs_yaml import PAGES, blocks
+from tests.unit.test_docs_yaml import PAGES, blocks, files_of
 
 
-def test_the_quickstart_leads_to_a_served_agent(installation, tmp_path):
-    def shell(script, **variables):
+def test_the_quickstart_leads_to_a_served_agent_and_a_waiting_refund(installation, tmp_path):
+    def shell(script):
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        env = installation.env | {"PATH": path, "no_proxy": "*"} | variables
+        author = {
+            f"GIT_{role}_{key}": value
+            for role in ("AUTHOR", "COMMITTER")
+            for key, value in (("NAME", "Erin"), ("EMAIL", "erin@example.com"))
+        }
+        env = installation.env | author | {"PATH": path, "no_proxy": "*"}
         return subprocess.check_output(["bash", "-ec", script], cwd=folder, env=env, text=True)
 
     needs("curl")
     (folder := tmp_path / "empty").mkdir()
-    run, release, call = blocks(PAGES["docs/quickstart.md"], "sh")
+    page = PAGES["docs/quickstart.md"]
+    _install, run, release, call, refund = blocks(page, "sh")
     installation.command("migrate")
     assert "Hello, Ada!" in shell(run)
-    token = shell(release + "echo $TOKEN").split()[-1]
+    shell(release)
     installation.serve()
-    answer = shell(call.replace(":8000", f":{installation.port}"), TOKEN=token)
-    assert json.loads(answer)["output"] == {"greeting": "Hello, Grace!"}
+    for path, data in files_of(page).items():
+        (folder / "config" / path).write_bytes(data)
+    said = shell(f"{call}echo\n{refund}".replace(":8000", f":{installation.port}")).splitlines()
+    assert json.loads(said[0])["output"] == {"greeting": "Hello, Grace!"}
+    assert json.loads(said[-1])["reason"] == "approval"

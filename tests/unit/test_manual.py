@@ -1,6 +1,7 @@
-"""The manual's links lead somewhere, and it names every setting."""
+"""The manual's links lead somewhere, and it names every page, package and setting."""
 
 import re
+import tomllib
 
 import pytest
 
@@ -24,3 +25,16 @@ def test_the_settings_page_names_every_variable():
     read = set(re.findall(r'\b(?:text|url|path|count|switch|days|pairs)\("([A-Z_]+)"', source))
     named = set(re.findall(r"`(?:BIZBUDDY_)?([A-Z_]+)`", PAGES["docs/settings.md"]))
     assert read - named == {"DEMO"}  # which `bizbuddy demo` sets for its server
+
+
+def test_the_readme_lists_every_page():
+    index = PAGES["README.md"].partition("## The manual")[2]
+    assert sorted(re.findall(r"\]\((.+?)\)", index)) == sorted(PAGES.keys() - {"README.md"})
+
+
+def test_the_architecture_lists_the_layers_in_the_order_that_is_enforced():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    layers = re.findall(r"\w+", " ".join(project["tool"]["importlinter"]["contracts"][0]["layers"]))
+    table = PAGES["docs/architecture.md"].partition("| In `harness` |")[2].partition("\n\n")[0]
+    listed = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|(.*?)\|", table, re.MULTILINE)))
+    assert [name for name in listed if name != "migrations"] == layers
