@@ -6,7 +6,8 @@ from django.http import HttpResponse
 from ninja import Query, Router
 from pydantic import BaseModel, Field
 
-from console.api.base import Listing, Paged, Paging, Request, answer, listing, responses
+from console.api.base import Request, answer, responses
+from console.api.paging import Listing, Paged, Paging, listing
 from harness.access.principals import May, Principal
 from harness.audit import listing as lists
 from harness.insights import costs, gray, health, overview

@@ -1,4 +1,3 @@
-import difflib
 from datetime import datetime
 from typing import Literal
 
@@ -6,22 +5,12 @@ from django.http import HttpResponse
 from ninja import Query, Router
 from pydantic import BaseModel, Field
 
-from console.api.base import (
-    Body,
-    Listing,
-    Paged,
-    Paging,
-    Request,
-    Words,
-    answer,
-    listing,
-    responses,
-)
+from console.api.base import Body, Request, Words, answer, responses
+from console.api.paging import Listing, Paged, Paging, listing, paged
 from harness.access.principals import May
 from harness.alerts import board, channel_health, silences, words
-from harness.audit import listing as lists
 from harness.models.alerts import Alert, AlertSettings, Silence
-from harness.releases import channels
+from harness.releases import channels, diffs
 from harness.values import Json
 
 router = Router(tags=["Alerts"])
@@ -139,8 +128,7 @@ def _settings(settings: AlertSettings | None) -> Json:
 @router.get("/alerts", response=responses(Listing[AlertOut]))
 def list_alerts(request: Request, wanted: Query[AlertFilter]) -> HttpResponse:
     """Newest first."""
-    page = lists.page(board.visible_to(request.auth, wanted.status), wanted.cursor, wanted.limit)
-    return listing(map(_alert, page.rows), page.next, wanted, AlertOut)
+    return paged(board.visible_to(request.auth, wanted.status), wanted, AlertOut, _alert)
 
 
 @router.post("/alerts/{alert_id}/acknowledge", response=responses(AlertOut))
@@ -152,8 +140,7 @@ def acknowledge_alert(request: Request, alert_id: int) -> HttpResponse:
 @router.get("/silences", response=responses(Listing[SilenceOut]))
 def list_silences(request: Request, paging: Paged) -> HttpResponse:
     """Those that are in force."""
-    page = lists.page(silences.visible_to(request.auth), paging.cursor, paging.limit)
-    return listing(map(_silence, page.rows), page.next, paging, SilenceOut)
+    return paged(silences.visible_to(request.auth), paging, SilenceOut, _silence)
 
 
 @router.post("/silences", response=responses(SilenceOut))
@@ -184,13 +171,11 @@ def send_test_message(request: Request, channel: str) -> HttpResponse:
 def get_alert_settings(request: Request) -> HttpResponse:
     request.auth.require_for_everyone(May.READ)
     found = channels.standing()
-    file = found.diff
-    diff = difflib.unified_diff(file.old, file.new, f"a/{file.path}", f"b/{file.path}", lineterm="")
     return answer(
         {
             "released": _settings(found.released),
             "pending": _settings(found.pending),
-            "diff": "".join(f"{line}\n" for line in diff),
+            "diff": diffs.as_text([found.diff]),
         }
     )
 

@@ -6,7 +6,8 @@ from django.http import HttpResponse
 from ninja import Query, Router
 from pydantic import BaseModel, Field
 
-from console.api.base import Body, Listing, Paging, Request, Words, answer, listing, responses
+from console.api.base import Body, Request, Words, answer, responses
+from console.api.paging import Listing, Paging, paged
 from harness.access import visibility
 from harness.audit import listing as lists
 from harness.audit import summaries
@@ -59,8 +60,7 @@ def list_approvals(request: Request, query: Query[ApprovalFilter]) -> HttpRespon
     """Pending approvals come oldest first, and all others newest first."""
     found = lists.approvals(request.auth, query.status, mine=query.mine)
     found = found.filter(**query.model_dump(include={"agent", "run_id"}, exclude_none=True))
-    page = lists.page(found, query.cursor, query.limit, oldest_first=query.status == "pending")
-    return listing(map(_as_json, page.rows), page.next, query, ApprovalOut)
+    return paged(found, query, ApprovalOut, _as_json, oldest_first=query.status == "pending")
 
 
 @router.get("/approvals/{approval_id}", response=responses(ApprovalOut))

@@ -1,31 +1,28 @@
-"""What every call shares: tokens, JSON with exact decimals, lists and problem documents."""
+"""What every call shares: tokens, JSON with exact decimals, and problem documents."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Iterator
-from datetime import UTC, date, datetime, time, timedelta
+from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from http import HTTPStatus
-from typing import Annotated, Any, Generic, Self, TypeVar
+from typing import Annotated, Any
 
 from django.conf import settings
 from django.core.exceptions import RequestDataTooBig
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
-from ninja import NinjaAPI, Query
+from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, HttpError, ValidationError
 from ninja.parser import Parser
 from ninja.security import HttpBearer
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import BaseModel, ConfigDict, Field
 
 from console import callers
 from harness import conf, errors, values
 from harness.access import principals
 from harness.access.principals import Principal
-from harness.dsl.problems import suggest
 from harness.engine.requests import Label as Label
 from harness.models.connections import OUTAGE
 from harness.values import Json
 
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 STATUSES: dict[type[Exception], int] = {
@@ -46,49 +43,6 @@ class Request(HttpRequest):
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
-
-
-class Filter(BaseModel):
-    """A misspelt filter must not pass for one that matched everything."""
-
-    @model_validator(mode="after")
-    def _only_known(self, info: ValidationInfo) -> Self:
-        known = type(self).model_fields
-        for name in info.context["request"].GET if info.context else ():
-            if name not in known:
-                raise errors.Invalid(
-                    f"There is no filter '{name}'{suggest(name, known) or '.'}", name
-                )
-        return self
-
-
-class Paging(Filter):
-    cursor: str | None = Field(None, description="The `next` of the page before.")
-    limit: int = Field(100, ge=1, le=1000)
-    fields: str | None = Field(None, description="The fields to return, separated by commas.")
-
-
-Paged = Query[Paging]
-
-
-class Period(Filter):
-    start: date | None = Field(default=None, description="The first day, in UTC.")
-    end: date | None = Field(
-        default=None, le=date(9000, 1, 1), description="The last day, included."
-    )
-
-    def bounds(self) -> dict[str, Any]:
-        if self.start and self.end and self.end < self.start:
-            raise errors.Invalid("The last day, `end`, is before the first, `start`.", "end")
-        return {
-            "since": self.start and datetime.combine(self.start, time(), UTC),
-            "until": self.end and datetime.combine(self.end + timedelta(1), time(), UTC),
-        }
-
-
-class Listing(BaseModel, Generic[T]):
-    items: list[T]
-    next: str | None
 
 
 class Problem(BaseModel):
@@ -112,6 +66,10 @@ def answer(body: Json, status: int = 200, media_type: str = "application/json") 
     return HttpResponse(content, status=status, headers=headers)
 
 
+def fields_of(row: object, shape: type[BaseModel]) -> dict[str, Json]:
+    return {name: getattr(row, name) for name in shape.model_fields}
+
+
 def stream(events: Iterable[tuple[str, Json]]) -> StreamingHttpResponse:
     """Server-sent events. One without a name only keeps the connection open."""
 
@@ -126,24 +84,6 @@ def stream(events: Iterable[tuple[str, Json]]) -> StreamingHttpResponse:
 
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     return StreamingHttpResponse(lines(), content_type="text/event-stream", headers=headers)
-
-
-def listing(
-    items: Iterable[dict[str, Json]], following: str | None, paging: Paging, shape: type[BaseModel]
-) -> HttpResponse:
-    if paging.fields:
-        wanted = chosen_fields(paging.fields, shape.model_fields)
-        items = ({name: item[name] for name in wanted} for item in items)
-    return answer({"items": list(items), "next": following})
-
-
-def chosen_fields(fields: str | None, known: Collection[str]) -> list[str]:
-    wanted = [name.strip() for name in fields.split(",")] if fields else list(known)
-    if unknown := [name for name in wanted if name not in known]:
-        raise errors.Invalid(
-            f"There is no field '{unknown[0]}'; there are: {', '.join(known)}.", "fields"
-        )
-    return wanted
 
 
 def problem(status: int, detail: str, field: str = "") -> HttpResponse:

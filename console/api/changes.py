@@ -6,18 +6,8 @@ from ninja import Query, Router
 from pydantic import BaseModel, Field
 
 from console import exports
-from console.api.base import (
-    Body,
-    Listing,
-    Paging,
-    Period,
-    Request,
-    Words,
-    answer,
-    listing,
-    responses,
-    text_of,
-)
+from console.api.base import Body, Request, Words, answer, responses, text_of
+from console.api.paging import Listing, Paging, Period, listing, paged
 from harness.access.principals import May
 from harness.audit import listing as lists
 from harness.journal.actions import CHANGE_LOG
@@ -91,7 +81,7 @@ IN_FULL = Release()
 @router.get("/changes", response=responses(Listing[ChangeOut]))
 def list_changes(request: Request, query: Query[ChangeFilter]) -> HttpResponse:
     found = changes.visible_to(request.auth, status=query.status, agent=query.agent)
-    page = lists.page(found, query.cursor, query.limit)
+    page = lists.page(found.defer("commits", "base__commits"), query.cursor, query.limit)
     bases = changes.bases(page.rows)
     changes.with_plugins([*page.rows, *bases.values()])
     return listing((_as_json(row, bases[row.pk]) for row in page.rows), page.next, query, ChangeOut)
@@ -107,8 +97,7 @@ def list_log(request: Request, query: Query[LogFilter]) -> HttpResponseBase:
     )
     if query.format == "csv":
         return exports.change_log(found)
-    page = lists.page(found, query.cursor, query.limit)
-    return listing(map(changes.log_entry, page.rows), page.next, query, LogEntry)
+    return paged(found, query, LogEntry, changes.log_entry)
 
 
 @router.post("/changes/sync", response=responses(dict[str, Any], 202))

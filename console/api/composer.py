@@ -5,8 +5,8 @@ from django.http import HttpResponse
 from ninja import Router
 from pydantic import BaseModel, Field
 
-from console.api.base import Body, Listing, Paged, Request, answer, listing, responses
-from harness.audit import listing as lists
+from console.api.base import Body, Request, answer, responses
+from console.api.paging import Listing, Paged, paged
 from harness.composer import committing, drafts, merging
 from harness.errors import Refusal
 from harness.models.drafts import Draft
@@ -63,8 +63,7 @@ class Commit(Revision):
 def list_drafts(request: Request, query: Paged) -> HttpResponse:
     """Your own, newest first."""
     found = drafts.belonging_to(request.auth).defer("text", "base_text", "conflict_text")
-    page = lists.page(found, query.cursor, query.limit)
-    return listing(map(_as_json, page.rows), page.next, query, DraftOut)
+    return paged(found, query, DraftOut, _as_json)
 
 
 @router.post("/drafts", response=responses(DraftDetail, 201))

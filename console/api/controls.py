@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field
 
 from console import exports
 from console.api.agents import AgentOut, describe
-from console.api.base import Body, Label, Listing, Paged, Request, Words, listing, responses
-from harness.audit import listing as lists
+from console.api.base import Body, Label, Request, Words, responses
+from console.api.paging import Listing, Paged, paged
 from harness.audit import snapshots
 from harness.releases import circuits, controls, rollout
 
@@ -94,8 +94,7 @@ def take_snapshot(request: Request, name: str) -> StreamingHttpResponse:
 @router.get("/agents/{name}/snapshots", response=responses(Listing[SnapshotSummary]))
 def list_snapshots(request: Request, name: str, paging: Paged) -> HttpResponse:
     found = snapshots.visible_to(request.auth).filter(agent=controls.find(name).name)
-    page = lists.page(found, paging.cursor, paging.limit)
-    return listing(map(snapshots.summary, page.rows), page.next, paging, SnapshotSummary)
+    return paged(found, paging, SnapshotSummary, snapshots.summary)
 
 
 @router.get("/snapshots/{snapshot_id}", response=responses(SnapshotOut))

@@ -6,7 +6,8 @@ from ninja import Query, Router
 from pydantic import Field
 
 from console import exports
-from console.api.base import Listing, Period, Request, Words, answer, responses, text_of
+from console.api.base import Request, Words, responses, text_of
+from console.api.paging import Listing, Period, whole
 from harness.insights import costs
 from harness.releases import limits
 
@@ -19,6 +20,7 @@ class CostFilter(Period):
     )
     tenant: str | None = None
     agent: str | None = None
+    fields: str | None = None
     format: Literal["json", "csv"] = "json"
 
 
@@ -41,15 +43,16 @@ def list_costs(request: Request, query: Query[CostFilter]) -> HttpResponseBase:
     by = list(dict.fromkeys(name.strip() for name in query.by.split(",")))
     first = query.start or max(last, date(1970, 2, 1)) - timedelta(29)
     rows = costs.report(request.auth, first, last, by, tenant=query.tenant, agent=query.agent)
-    return (
-        exports.costs(by, rows) if query.format == "csv" else answer({"items": rows, "next": None})
-    )
+    if query.format == "csv":
+        return exports.costs(by, rows)
+    return whole(rows, query.fields, (*by, *costs.COLUMNS))
 
 
 @router.get("/limits", response=responses(Listing[dict[str, Any]]))
-def list_limits(request: Request) -> HttpResponse:
+def list_limits(request: Request, fields: str | None = None) -> HttpResponse:
     """Each tenant's budgets and rate limits on models, and how much is used."""
-    return answer({"items": limits.visible_to(request.auth), "next": None})
+    known = ("tenant", *limits.Limits.model_fields, "used")
+    return whole(limits.visible_to(request.auth), fields, known)
 
 
 @router.put("/limits", response=responses(Listing[dict[str, Any]]))

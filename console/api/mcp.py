@@ -12,7 +12,7 @@ from console.api.runs import Wait
 from harness import errors, values
 from harness.access.principals import May, Principal
 from harness.engine import accept, requests
-from harness.models import Agent
+from harness.insights import overview
 from harness.tools import door
 from harness.tools import mcp_messages as rpc
 from harness.values import Json
@@ -84,8 +84,7 @@ def _result(caller: Principal, method: str, params: dict[str, Json], wait: float
 
 
 def _agents(caller: Principal) -> Iterator[Json]:
-    serving = Agent.objects.filter(retired=False, live__version__isnull=False)
-    for version_id in serving.order_by("name").values_list("live__version", flat=True):
+    for version_id in overview.serving().order_by("name").values_list("live__version", flat=True):
         plan = plans.compiled(version_id).plan
         if not door.missing_permissions(plan, plan.permissions, caller.roles, None):
             yield {

@@ -4,7 +4,8 @@ from django.http import HttpResponse
 from ninja import Query, Router
 from pydantic import BaseModel
 
-from console.api.base import Label, Listing, Paging, Request, answer, listing, responses
+from console.api.base import Label, Request, answer, responses
+from console.api.paging import Listing, Paging, listing
 from harness.audit import listing as lists
 from harness.memory import long_term
 

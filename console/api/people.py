@@ -5,9 +5,9 @@ from django.http import HttpResponse
 from ninja import Query, Router
 from pydantic import BaseModel, Field
 
-from console.api.base import Body, Listing, Paging, Request, Words, answer, listing, responses
+from console.api.base import Body, Request, Words, answer, fields_of, responses
+from console.api.paging import Listing, Paging, paged
 from harness.access import accounts, people, users
-from harness.audit import listing as lists
 from harness.models import Account, Token
 from harness.values import Json
 
@@ -86,16 +86,14 @@ def _account(account: Account) -> dict[str, Json]:
 
 
 def _token(token: Token) -> dict[str, Json]:
-    fields = {name: getattr(token, name) for name in TokenOut.model_fields}
-    return fields | {"account": token.account.name}
+    return fields_of(token, TokenOut) | {"account": token.account.name}
 
 
 @router.get("/people", response=responses(Listing[AccountOut]))
 def list_accounts(request: Request, query: Query[AccountFilter]) -> HttpResponse:
     """People and service accounts, newest first."""
     found = people.visible_to(request.auth, query.search, query.tenant)
-    page = lists.page(found, query.cursor, query.limit)
-    return listing(map(_account, page.rows), page.next, query, AccountOut)
+    return paged(found, query, AccountOut, _account)
 
 
 @router.post("/people", response=responses(AccountOut))
@@ -136,8 +134,7 @@ def issue_token(request: Request, account: str, body: NewToken) -> HttpResponse:
 
 @router.get("/tokens", response=responses(Listing[TokenOut]))
 def list_tokens(request: Request, query: Query[TokenFilter]) -> HttpResponse:
-    page = lists.page(people.tokens(request.auth, query.account), query.cursor, query.limit)
-    return listing(map(_token, page.rows), page.next, query, TokenOut)
+    return paged(people.tokens(request.auth, query.account), query, TokenOut, _token)
 
 
 @router.delete("/tokens/{token_id}", response=responses(TokenOut))

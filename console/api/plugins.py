@@ -5,7 +5,8 @@ from django.http import HttpResponse
 from ninja import Router
 from pydantic import BaseModel, Field
 
-from console.api.base import Body, Request, Words, answer, chosen_fields, responses
+from console.api.base import Body, Request, Words, answer, fields_of, responses
+from console.api.paging import whole
 from harness.plugins import allowances, overview
 
 router = Router(tags=["Plugins"])
@@ -74,16 +75,14 @@ class AllowanceIn(Body):
 @router.get("/plugins", response=responses(PluginsOut))
 def list_plugins(request: Request, fields: str | None = None) -> HttpResponse:
     found = overview.visible_to(request.auth)
-    wanted = chosen_fields(fields, tuple(PluginOut.model_fields))
-    items = [{name: plugin[name] for name in wanted} for plugin in found]
-    return answer({"items": items, "next": None, "confinement": overview.confinement_here()})
+    return whole(found, fields, PluginOut.model_fields, confinement=overview.confinement_here())
 
 
 @router.put("/plugins/{plugin}/allowance", response=responses(AllowanceOut))
 def allow_plugin(request: Request, plugin: str, body: AllowanceIn) -> HttpResponse:
     """Let it run unconfined, with the worker's own rights, on hosts that can't confine it."""
     made = allowances.allow(request.auth, plugin, body.reason)
-    return answer({name: getattr(made, name) for name in AllowanceOut.model_fields})
+    return answer(fields_of(made, AllowanceOut))
 
 
 @router.delete("/plugins/{plugin}/allowance", response=responses(dict[str, bool]))

@@ -4,7 +4,8 @@ from django.http import HttpResponse
 from ninja import Query, Router
 from pydantic import BaseModel, Field
 
-from console.api.base import Body, Listing, Paging, Request, answer, listing, responses
+from console.api.base import Body, Request, answer, responses
+from console.api.paging import Listing, Paging, listing, whole
 from console.api.replays import Difference
 from harness.access.principals import May
 from harness.audit import listing as lists
@@ -94,7 +95,7 @@ def list_findings(request: Request, change_id: int, query: Query[FindingFilter])
 
 
 @router.get("/agents/{name}/prompts", response=responses(Listing[PromptEdit]))
-def list_prompts(request: Request, name: str) -> HttpResponse:
+def list_prompts(request: Request, name: str, fields: str | None = None) -> HttpResponse:
     """Each edit of its prompts, newest first."""
     request.auth.require(May.READ)
     items = [
@@ -108,4 +109,4 @@ def list_prompts(request: Request, name: str) -> HttpResponse:
         }
         for edit in prompts.history(request.auth, controls.find(name).name)
     ]
-    return answer({"items": items, "next": None})
+    return whole(items, fields, PromptEdit.model_fields)

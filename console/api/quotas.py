@@ -5,12 +5,10 @@ from django.http import HttpResponse
 from ninja import Query, Router
 from pydantic import BaseModel, Field
 
-from console.api.base import Body, Listing, Paging, Request, Words, answer, listing, responses
-from harness.audit import listing as lists
+from console.api.base import Body, Request, Words, answer, fields_of, responses
+from console.api.paging import Listing, Paging, paged, whole
 from harness.guards.quotas import Quotas
-from harness.models import QuotaRequest
 from harness.releases import quota_requests
-from harness.values import Json
 
 router = Router(tags=["Quotas"])
 
@@ -55,31 +53,29 @@ class QuotaDecision(Body):
 
 
 @router.get("/agents/{name}/quotas", response=responses(Listing[QuotaOut]))
-def list_quotas(request: Request, name: str) -> HttpResponse:
+def list_quotas(request: Request, name: str, fields: str | None = None) -> HttpResponse:
     """Its quotas, against their use."""
     items = [each._asdict() for each in quota_requests.standings(request.auth, name)]
-    return answer({"items": items, "next": None})
+    return whole(items, fields, QuotaOut.model_fields)
 
 
 @router.post("/agents/{name}/quotas", response=responses(RequestOut))
 def ask_for_quotas(request: Request, name: str, body: Wanted) -> HttpResponse:
     """They take effect once an admin approves."""
     wanted = body.quotas.model_dump(exclude_unset=True)
-    return answer(_as_json(quota_requests.ask(request.auth, name, wanted, body.reason)))
+    return answer(
+        fields_of(quota_requests.ask(request.auth, name, wanted, body.reason), RequestOut)
+    )
 
 
 @router.get("/quota-requests", response=responses(Listing[RequestOut]))
 def list_quota_requests(request: Request, query: Query[RequestFilter]) -> HttpResponse:
     found = quota_requests.visible_to(request.auth, status=query.status, agent=query.agent)
-    page = lists.page(found, query.cursor, query.limit)
-    return listing(map(_as_json, page.rows), page.next, query, RequestOut)
+    return paged(found, query, RequestOut)
 
 
 @router.post("/quota-requests/{request_id}/decision", response=responses(RequestOut))
 def decide_quotas(request: Request, request_id: int, body: QuotaDecision) -> HttpResponse:
     approve = body.decision == "approve"
-    return answer(_as_json(quota_requests.decide(request.auth, request_id, approve, body.comment)))
-
-
-def _as_json(row: QuotaRequest) -> dict[str, Json]:
-    return {name: getattr(row, name) for name in RequestOut.model_fields}
+    decided = quota_requests.decide(request.auth, request_id, approve, body.comment)
+    return answer(fields_of(decided, RequestOut))

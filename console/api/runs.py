@@ -10,18 +10,14 @@ from console.api.audit import TrailEntry
 from console.api.base import (
     Body,
     Label,
-    Listing,
-    Paged,
-    Paging,
-    Period,
     Request,
     Words,
     answer,
-    listing,
     responses,
     stream,
     text_of,
 )
+from console.api.paging import Listing, Paged, Paging, Period, listing
 from harness.access import visibility
 from harness.audit import listing as lists
 from harness.audit import trail

@@ -4,11 +4,9 @@ from django.http import HttpResponse
 from ninja import Query, Router
 from pydantic import BaseModel
 
-from console.api.base import Body, Listing, Paging, Request, Words, answer, listing, responses
-from harness.audit import listing as lists
-from harness.models import Tool
+from console.api.base import Body, Request, Words, answer, fields_of, responses
+from console.api.paging import Listing, Paging, paged
 from harness.releases import catalog, trying
-from harness.values import Json
 
 router = Router(tags=["Tools"])
 
@@ -56,8 +54,7 @@ class Trial(Body):
 @router.get("/tools", response=responses(Listing[ToolSummary]))
 def list_tools(request: Request, query: Query[ToolFilter]) -> HttpResponse:
     found = catalog.search(request.auth, **query.model_dump(exclude=set(Paging.model_fields)))
-    page = lists.page(found, query.cursor, query.limit, oldest_first=True)
-    return listing(map(_summary, page.rows), page.next, query, ToolSummary)
+    return paged(found, query, ToolSummary, oldest_first=True)
 
 
 @router.get("/tools/{name}", response=responses(ToolOut))
@@ -78,7 +75,7 @@ def get_tool(request: Request, name: str) -> HttpResponse:
         **(dict.fromkeys(traffic) if request.auth.tenant else traffic),
         "circuit": {"open": circuit is not None, **why},
     }
-    return answer(_summary(tool) | details)
+    return answer(fields_of(tool, ToolSummary) | details)
 
 
 @router.put("/tools/{name}/circuit", response=responses(ToolOut))
@@ -92,7 +89,3 @@ def set_tool_circuit(request: Request, name: str, body: ToolCircuit) -> HttpResp
 def try_tool(request: Request, name: str, body: Trial) -> HttpResponse:
     """Call a read-only tool as it was last released. Its reply is in the run's events."""
     return answer(trying.run(request.auth, name, body.input).present(request.auth.name))
-
-
-def _summary(tool: Tool) -> dict[str, Json]:
-    return {name: getattr(tool, name) for name in ToolSummary.model_fields}

@@ -98,7 +98,7 @@ def cards(viewer: Principal, span: Window, names: Sequence[str] | None = None) -
 def _of_tenant(
     tenant: str, span: Window, names: Sequence[str] | None
 ) -> Mapping[str, Sequence[Any]]:
-    agents = _serving() if names is None else _serving().filter(pk__in=names)
+    agents = serving() if names is None else serving().filter(pk__in=names)
     assessed = health.assess(list(agents.only("sla_ms", "serving_since")), span, tenant)
     return {name: _figures(found) for name, found in assessed.items()}
 
@@ -121,7 +121,7 @@ def _urgency(card: Card) -> tuple[bool, bool, int, str]:
     )
 
 
-def _serving() -> QuerySet[Agent]:
+def serving() -> QuerySet[Agent]:
     return Agent.objects.filter(live__isnull=False, retired=False)
 
 
@@ -131,7 +131,7 @@ def refresh(span: Window, most: int, *, rest: timedelta = timedelta()) -> None:
     computed = dict(Score.objects.filter(window=span.name).values_list("agent", "computed_at"))
     stale = [
         (at, name)
-        for name, counted_at in _serving().values_list("name", "counted_at")
+        for name, counted_at in serving().values_list("name", "counted_at")
         if (at := computed.get(name, never)) < now - KEEPS_FOR[span.name]
         or (counted_at and counted_at >= at and at <= now - rest)
     ]
@@ -170,16 +170,16 @@ class Summary:
 
 
 def summarise(found: Sequence[Card]) -> Summary:
-    serving = [card for card in found if card.state not in ("retired", "unreleased")]
-    online = sum(card.state in ("online", "gray") for card in serving)
-    latencies = [card.p95 for card in serving if card.p95 is not None]
+    in_use = [card for card in found if card.state not in ("retired", "unreleased")]
+    online = sum(card.state in ("online", "gray") for card in in_use)
+    latencies = [card.p95 for card in in_use if card.p95 is not None]
     erring = sorted(
-        (c for c in serving if c.error_rate), key=lambda c: (-(c.error_rate or 0), -c.runs)
+        (c for c in in_use if c.error_rate), key=lambda c: (-(c.error_rate or 0), -c.runs)
     )
     return Summary(
-        len(serving),
-        online / len(serving) if serving else None,
+        len(in_use),
+        online / len(in_use) if in_use else None,
         round(mean(latencies)) if latencies else None,
-        sum(card.is_red for card in serving),
+        sum(card.is_red for card in in_use),
         erring[:5],
     )

@@ -73,6 +73,20 @@ def test_the_openapi_document_is_whole(world):
     assert {"Idempotency-Key", "wait"} <= {each["name"] for each in invoke["parameters"]}
 
 
+def test_every_list_in_the_document_takes_fields(world):
+    paths = world.get(None, "/openapi.json")["paths"]
+    lists = {
+        path: {each["name"] for each in calls["get"]["parameters"]}
+        for path, calls in paths.items()
+        if "/Listing_" in str(calls.get("get"))
+    }
+    assert len(lists) > 20 and [path for path in lists if "fields" not in lists[path]] == []
+    world.release()
+    assert list(world.get("adam", "/agents/refund/quotas", fields="name")["items"][0]) == ["name"]
+    for path in ("/costs", "/limits", "/agents/refund/prompts"):
+        assert_problem(world.call("adam", "GET", path, fields="nothing"), 422, "fields")
+
+
 def test_every_list_pages_without_gaps_or_repeats_and_takes_fields(world):
     run_id = fill(world)["run_id"]
     for path in (

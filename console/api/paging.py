@@ -1,0 +1,102 @@
+"""What every list shares: filters, pages, and the choice of fields."""
+
+from collections.abc import Callable, Collection, Iterable
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Any, Generic, Self, TypeVar
+
+from django.db.models import Model, QuerySet
+from django.http import HttpResponse
+from ninja import Query
+from pydantic import BaseModel, Field, ValidationInfo, model_validator
+
+from console.api.base import answer, fields_of
+from harness import errors
+from harness.audit.listing import page
+from harness.dsl.problems import suggest
+from harness.values import Json
+
+T = TypeVar("T")
+M = TypeVar("M", bound=Model)
+
+
+class Filter(BaseModel):
+    """A misspelt filter must not pass for one that matched everything."""
+
+    @model_validator(mode="after")
+    def _only_known(self, info: ValidationInfo) -> Self:
+        known = type(self).model_fields
+        for name in info.context["request"].GET if info.context else ():
+            if name not in known:
+                raise errors.Invalid(
+                    f"There is no filter '{name}'{suggest(name, known) or '.'}", name
+                )
+        return self
+
+
+class Paging(Filter):
+    cursor: str | None = Field(None, description="The `next` of the page before.")
+    limit: int = Field(100, ge=1, le=1000)
+    fields: str | None = Field(None, description="The fields to return, separated by commas.")
+
+
+Paged = Query[Paging]
+
+
+class Period(Filter):
+    start: date | None = Field(default=None, description="The first day, in UTC.")
+    end: date | None = Field(
+        default=None, le=date(9000, 1, 1), description="The last day, included."
+    )
+
+    def bounds(self) -> dict[str, Any]:
+        if self.start and self.end and self.end < self.start:
+            raise errors.Invalid("The last day, `end`, is before the first, `start`.", "end")
+        return {
+            "since": self.start and datetime.combine(self.start, time(), UTC),
+            "until": self.end and datetime.combine(self.end + timedelta(1), time(), UTC),
+        }
+
+
+class Listing(BaseModel, Generic[T]):
+    items: list[T]
+    next: str | None
+
+
+def paged(
+    rows: QuerySet[M],
+    paging: Paging,
+    shape: type[BaseModel],
+    as_json: Callable[[M], dict[str, Json]] | None = None,
+    *,
+    oldest_first: bool = False,
+) -> HttpResponse:
+    """Without `as_json`, an item is the row's own fields that `shape` names."""
+    found = page(rows, paging.cursor, paging.limit, oldest_first=oldest_first)
+    items = (as_json(row) if as_json else fields_of(row, shape) for row in found.rows)
+    return listing(items, found.next, paging, shape)
+
+
+def listing(
+    items: Iterable[dict[str, Json]], following: str | None, paging: Paging, shape: type[BaseModel]
+) -> HttpResponse:
+    return answer({"items": _chosen(items, paging.fields, shape.model_fields), "next": following})
+
+
+def whole(
+    items: Iterable[dict[str, Json]], fields: str | None, known: Collection[str], **more: Json
+) -> HttpResponse:
+    """For a list that is always one page."""
+    return answer({"items": _chosen(items, fields, known), "next": None, **more})
+
+
+def _chosen(
+    items: Iterable[dict[str, Json]], fields: str | None, known: Collection[str]
+) -> list[dict[str, Json]]:
+    if not fields:
+        return list(items)
+    wanted = [name.strip() for name in fields.split(",")]
+    if unknown := [name for name in wanted if name not in known]:
+        raise errors.Invalid(
+            f"There is no field '{unknown[0]}'; there are: {', '.join(known)}.", "fields"
+        )
+    return [{name: item[name] for name in wanted} for item in items]
