@@ -1,8 +1,13 @@
 from decimal import Decimal
 
+import pytest
+from django.utils import timezone
+
 from harness import chores
 from harness.models import Approval, Preview
+from harness.replay import evals, preview_job, rehearsal
 from tests.integration.pages.visitor import visit
+from tests.integration.test_evals import CASE, EVALS
 from tests.support import loops, shop
 from tests.support.rehearsals import (
     RAISED,
@@ -116,3 +121,20 @@ def test_it_can_be_asked_for_again_and_outlives_its_worker(world):
     visit(world, "olivia", f"/changes/{change.pk}/").press("Preview again", runs="1000")
     eventually(lambda: world.get("audrey", f"/changes/{change.pk}/preview")["runs"] == 2)
     assert len(findings(world, change)) == 1
+
+
+@pytest.mark.parametrize("slow", [evals, preview_job], ids=["cases", "runs"])
+def test_a_slow_preview_keeps_its_lease_so_no_other_worker_pays_again(world, monkeypatch, slow):
+    world.release({EVALS: CASE})
+    refund(world)
+    change, is_free = propose(world, RAISED), []
+
+    def until_the_lease_is_over(work, items):
+        for result in rehearsal.several(work, items):
+            Preview.objects.filter(change=change).update(due_at=timezone.now())
+            yield result
+            is_free.append(Preview.objects.get(change=change).due_at <= timezone.now())
+
+    monkeypatch.setattr(preview_job, "RENEW_AFTER", 0)
+    monkeypatch.setattr(slow, "several", until_the_lease_is_over)
+    assert (preview(world, change)["status"], is_free) == ("completed", [False])
