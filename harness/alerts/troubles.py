@@ -9,7 +9,7 @@ from django.db.models import Q
 from harness import values
 from harness.alerts import backlogs, failures
 from harness.dsl.config_alerts import Alerts
-from harness.insights import health, workers
+from harness.insights import health, overview, workers
 from harness.models import Action, Agent, Approval, Circuit, Run, Score
 from harness.models.alerts import ChannelState
 from harness.models.runs import NEEDS_OPERATOR
@@ -52,7 +52,7 @@ def _failures(settings: Alerts, notes: dict[str, Json], now: datetime) -> Found:
 
 
 def _health() -> Found:
-    serving = Agent.objects.filter(live__isnull=False, retired=False).values("name")
+    serving = overview.serving().values("name")
     red = Score.objects.filter(window="1h", score__lt=health.RED_BELOW, agent__in=serving)
     for agent, score in red.values_list("agent", "score"):
         yield Key("health_low", "agent", agent), {"score": score}

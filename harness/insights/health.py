@@ -11,8 +11,8 @@ from django.db.models import Count, Exists, OuterRef, Q
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from harness.engine.sweeper import live_workers
 from harness.errors import Invalid
+from harness.insights import workers
 from harness.models import Agent, Change, Opening, Run, ids
 from harness.stats import rollups
 from harness.stats.rollups import minute_of
@@ -149,7 +149,7 @@ def up_to_now(agent: Agent, span: Window, tenant: str) -> Health:
 
 def _unstaffed(span: Window) -> set[int]:
     missing = set(range(span.start, span.end + 1)) - rollups.staffed(span.start)
-    return missing - {span.end} if live_workers().exists() else missing
+    return missing - {span.end} if workers.on_duty().exists() else missing
 
 
 def _open_minutes(names: list[str], span: Window) -> dict[str, set[int]]:

@@ -11,6 +11,7 @@ from harness.audit import feeds, retention
 from harness.engine import capacity
 from harness.engine.sweeper import live_workers
 from harness.models import Certificate, Letter, Run, Tool, Worker
+from harness.models.runs import Mode
 from harness.net.tls import RENEW_BEFORE
 
 
@@ -18,11 +19,22 @@ from harness.net.tls import RENEW_BEFORE
 class Staffing:
     workers: list[Worker]
     queued: list[tuple[str, int]]  # the agents with the longest queues
-    overdue_since: datetime | None  # when the run that has been ready longest became so
+    overdue_since: datetime | None
     undelivered: list[Letter]
     certificates: list[Certificate]
     feed: feeds.Status | None
     archive: retention.Status
+
+
+def on_duty() -> QuerySet[Worker]:
+    """A script that runs only its own runs is alive too, but would take nobody else's."""
+    return live_workers().filter(general=True)
+
+
+def ready_since() -> datetime | None:
+    """When the run that has waited longest for a worker became ready."""
+    due = Run.objects.filter(owner="", wake_at__lte=timezone.now()).exclude(mode=Mode.TEST)
+    return due.order_by("wake_at").values_list("wake_at", flat=True).first()
 
 
 def certificates() -> QuerySet[Certificate]:
@@ -41,12 +53,11 @@ def certificates() -> QuerySet[Certificate]:
 def staffing(viewer: Principal) -> Staffing:
     viewer.require_for_everyone(May.READ)
     workers = Worker.objects.annotate(alive=Exists(live_workers().filter(pk=OuterRef("pk"))))
-    due = Run.objects.filter(owner="", wake_at__lte=timezone.now()).order_by("wake_at")
     failing = Letter.objects.exclude(error="")
     return Staffing(
         list(workers.order_by("host", "pid")),
         capacity.queued.again(None, older_than=0).most_common(10),
-        due.values_list("wake_at", flat=True).first(),
+        ready_since(),
         list(failing.order_by("-pk")[:20]),
         list(certificates()[:100]),
         feeds.status(),

@@ -14,7 +14,6 @@ from harness.access.principals import May, Principal
 from harness.archive import stores
 from harness.audit import feeds, retention
 from harness.engine import doorbell
-from harness.engine.sweeper import live_workers
 from harness.errors import Unavailable
 from harness.insights import workers
 from harness.models import Archive, Ending, Run, Seal, ids
@@ -36,7 +35,7 @@ def summary() -> str:
 
 
 def _readiness() -> Finding:
-    return _well(live_workers().exists())
+    return _well(workers.on_duty().exists())
 
 
 def details(viewer: Principal) -> dict[str, Finding]:
@@ -80,7 +79,7 @@ def _database() -> Finding:
 
 
 def _workers() -> Finding:
-    alive, waited = live_workers().count(), metrics.age(metrics.ready_since())
+    alive, waited = workers.on_duty().count(), metrics.age(workers.ready_since())
     return _well(alive and waited < LATE, alive=alive, queue_age_seconds=waited)
 
 

@@ -10,11 +10,11 @@ from prometheus_client.core import GaugeMetricFamily
 
 from harness.access.principals import May, Principal
 from harness.engine import capacity
-from harness.engine.sweeper import live_workers
-from harness.insights.workers import certificates
-from harness.models import Agent, Approval, Circuit, Ending, Run
+from harness.insights import overview
+from harness.insights.workers import certificates, on_duty, ready_since
+from harness.models import Approval, Circuit, Ending, Run
 from harness.models.metrics import EDGES, Total
-from harness.models.runs import NEEDS_OPERATOR, Mode
+from harness.models.runs import NEEDS_OPERATOR
 from harness.stats import rollups, totals
 from harness.telemetry import responses
 from harness.versions import routing
@@ -39,9 +39,7 @@ def _heading(metric: totals.Metric, kind: str) -> str:
 def _counters() -> Iterator[str]:
     found: dict[str, dict[str, float]] = {metric.name: {} for metric in totals.COUNTERS}
     # Prometheus sees no increase in a series' first value, so those that rules read start at 0.
-    for agent in (
-        Agent.objects.filter(retired=False).exclude(live=None).values_list("pk", flat=True)
-    ):
+    for agent in overview.serving().values_list("pk", flat=True):
         found[totals.DEGRADED.name][totals.DEGRADED.labelled(agent)] = 0
         for status in ("completed", "failed"):
             found[totals.RUNS.name][totals.RUNS.labelled(agent, status)] = 0
@@ -65,12 +63,6 @@ def _histograms() -> Iterator[str]:
             "labels", "milliseconds", *totals.BUCKETS, "value"
         ):
             yield (lines % (*counts, counts[-1], took / 1000)).replace("LABELS", labels)
-
-
-def ready_since() -> datetime | None:
-    """When the run that has waited longest for a worker became ready."""
-    due = Run.objects.filter(owner="", wake_at__lte=timezone.now()).exclude(mode=Mode.TEST)
-    return due.order_by("wake_at").values_list("wake_at", flat=True).first()
 
 
 def age(since: datetime | None) -> float:
@@ -117,7 +109,7 @@ class _Gauges:
             ["reason"],
             {(reason,): _count(stuck.filter(reason=reason)) for reason in NEEDS_OPERATOR},
         )
-        executing = list(live_workers().filter(general=True).values_list("executing", flat=True))
+        executing = list(on_duty().values_list("executing", flat=True))
         yield _gauge("workers", "Worker processes that are alive.", len(executing))
         yield _gauge("executing_runs", "Runs in them, at their last heartbeat.", sum(executing))
         circuits = Circuit.objects.filter(open=True).values_list("target", flat=True)

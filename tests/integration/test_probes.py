@@ -2,6 +2,7 @@ import threading
 import time
 from datetime import date
 
+from harness.engine.worker import Worker
 from harness.errors import ErrorType
 from harness.guards import circuits
 from harness.models import Archive, Run
@@ -87,6 +88,18 @@ def test_with_no_worker_a_server_is_degraded_but_ready(world):
     assert world.get(None, "/health") == {"status": "degraded"}
     assert checks(world)["workers"]["status"] == "degraded"
     assert world.get(None, "/health/ready") == {"status": "ok"}
+
+
+def test_a_script_that_runs_only_its_own_runs_does_not_count_as_a_worker(world):
+    world.worker.stop()
+    script = Worker(general=False)
+    script.start()
+    try:
+        assert world.get(None, "/health") == {"status": "degraded"}
+        assert checks(world)["workers"]["alive"] == 0
+        assert [x["alive"] for x in world.get("olivia", "/workers")["items"]] == [True]
+    finally:
+        script.stop()
 
 
 def test_a_hosts_check_that_hangs_or_throws_is_only_itself_reported(world, settings, monkeypatch):
