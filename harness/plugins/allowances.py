@@ -6,10 +6,11 @@ from django.utils.translation import gettext as _
 from harness import cache
 from harness.access.principals import May, Principal
 from harness.errors import Invalid, NotFound
-from harness.journal import actions
+from harness.journal import actions, masking
 from harness.models import Plugin, connections
 from harness.models.plugin_hosts import Allowance
 from harness.plugins import confinement
+from harness.privacy.known import Known
 
 MAX_REASON = 500
 
@@ -61,4 +62,5 @@ def revoke(admin: Principal, name: str, reason: str = "") -> None:
 def _checked(reason: str) -> str:
     if len(reason) > MAX_REASON or "\0" in reason:
         raise Invalid(_("A reason is plain text of up to %d characters.") % MAX_REASON, "reason")
-    return reason.strip()
+    # It stays in the trail for good, where no erasure can reach it.
+    return Known("reason", masking.current()).mask_text(reason.strip())

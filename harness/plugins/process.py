@@ -12,14 +12,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from harness import threads, values
 from harness.dsl import plan
 from harness.dsl.config import Egress
 from harness.dsl.problems import Problem
-from harness.errors import ErrorType, Failure, ToolError
-from harness.plugins import confinement, environments, messages
+from harness.errors import ErrorType, Failure
+from harness.plugins import confinement, environments, messages, outcomes
 from harness.plugins.environments import Unloadable, problem_at
 from harness.plugins.gauge import Gauge
 from harness.plugins.guest import results, wire
@@ -229,7 +228,10 @@ class Process:
             relay.close()
         self.reusable = relay.asked == relay.answered and self._left_no_threads()
         self._cpu_seen, self.idle_since = gauge.cpu_ns, time.monotonic()
-        return self._outcome(call, said, attached, relay.failure)
+        if isinstance(said, messages.Exhausted):
+            self.reusable = False
+            raise self._out_of_memory(call)
+        return outcomes.output(self.plugin, call.function, said, attached, relay.failure)
 
     def _converse(self, call: Call, relay: Relay) -> tuple[messages.Message, bytes]:
         noted = 0
@@ -250,42 +252,6 @@ class Process:
                 return said, attached
             else:
                 raise _Ended
-
-    def _outcome(
-        self, call: Call, said: messages.Message, attached: bytes, refusal: Failure | None
-    ) -> Json:
-        match said:
-            case messages.Returned():
-                try:
-                    if len(attached) < 1_000_000:
-                        return values.parse(attached)
-                    return _parse_aside(attached)
-                except ValueError as error:
-                    said.message = str(error)
-            case messages.Misfit():
-                raise Failure(ErrorType.VALIDATION_ERROR, said.message)
-            case messages.Refused():
-                raise ToolError(said.message, retry=said.retry)
-            case messages.Exhausted():
-                self.reusable = False
-                raise self._out_of_memory(call)
-            case messages.Raised():
-                raise self._raised(said, refusal)
-        message = f"what {call.function} returned can't be stored: {said.message}"
-        raise Failure(ErrorType.VALIDATION_ERROR, message, maybe_done=True)
-
-    def _raised(self, said: messages.Raised, refusal: Failure | None) -> Failure:
-        """Without the exception's own text, which may quote a secret or a customer's data."""
-        name = said.kinds[0] if said.kinds[0].isidentifier() else "an exception"
-        where = f" at {said.file}:{said.line}" if said.file in self.plugin.files else ""
-        kind, message = ErrorType.INTERNAL, f"{self.plugin} raised {name}{where}"
-        if refusal:  # each client wraps it in an exception of its own
-            kind, message = refusal.type, f"{message}: {refusal.message}"
-        elif "TimeoutError" in said.kinds:
-            kind = ErrorType.TIMEOUT
-        elif "ConnectionError" in said.kinds:
-            kind = ErrorType.NETWORK
-        return Failure(kind, message, maybe_done=True)
 
     def _over(self, limit: str, begun: bool = True) -> Failure:
         return Failure(
@@ -368,15 +334,3 @@ class _Rest:
     resident_kb: int
     reserved_kb: int
     threads: int
-
-
-def _parse_aside(data: bytes) -> Json:
-    def parse() -> Any:
-        try:
-            return values.parse(data)
-        except ValueError as error:
-            return error  # raised there, gevent would print it
-
-    if isinstance(parsed := threads.aside(parse), ValueError):
-        raise parsed
-    return parsed

@@ -295,6 +295,16 @@ def test_a_plugin_that_was_barred_is_still_checked_before_its_release(world, unc
     assert Action.objects.get(kind="plugin_disallowed").actor == "adam"
 
 
+def test_personal_data_in_the_reason_for_an_allowance_is_masked(world, unconfinable):
+    propose(world, files(WRITES) | USE)
+    path, said = "/plugins/hello/allowance", "Asked for by ann@example.com"
+    shown = world.call("adam", "PUT", path, {"reason": said}).data["reason"]
+    assert world.call("adam", "DELETE", path, reason=said).status_code == 200
+    trail = Action.objects.filter(kind__in=["plugin_allowed", "plugin_disallowed"])
+    assert [x.reason for x in trail] == [shown, shown]
+    assert shown.startswith("Asked for by") and "ann@" not in shown
+
+
 def test_only_those_who_read_for_every_tenant_see_the_plugins(world):
     world.add("tina", ["admin"], tenant="acme")
     for name, status in (("carl", 403), ("tina", 403), ("audrey", 200)):
