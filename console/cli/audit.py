@@ -5,10 +5,8 @@ from pathlib import Path
 import click
 
 from console.boot import boot
-from console.cli.shell import counted
+from console.cli.shell import FILE, counted
 from harness.errors import Invalid
-
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.group()

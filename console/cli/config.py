@@ -6,10 +6,8 @@ from pathlib import Path
 import click
 
 from console.boot import boot
-from console.cli.shell import actor, counted, fail_on
+from console.cli.shell import FOLDER, actor, counted, fail_on, working_tree
 from harness.errors import Invalid, NotFound
-
-FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
 @click.command()
@@ -39,10 +37,7 @@ Then sign in, or call POST /api/v1/agents/hello/invoke with that token.""")
 @click.argument("folder", metavar="DIR", type=FOLDER, default=".")
 def check(folder: Path) -> None:
     """Compile the working tree. Needs no database and no secrets."""
-    from harness.dsl.repository import compile_files, read_folder
-
-    repository = compile_files(read_folder(folder))
-    fail_on(repository.problems)
+    repository = working_tree(folder)
     agents, tools = counted(len(repository.agents), "agent"), counted(len(repository.tools), "tool")
     click.echo(f"OK: {agents} and {tools} compile.")
 

@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING
 import click
 
 from console.boot import boot
-from console.cli.config import FOLDER
-from console.cli.shell import actor, counted, working_tree
+from console.cli.shell import CONFIG, FOLDER, actor, counted, working_tree
 
 if TYPE_CHECKING:
     from harness.tools.documents import Collection
 
 TOOL = click.option("--tool", metavar="NAME", required=True, help="The vector_search tool.")
-CONFIG = click.option("--config", metavar="DIR", type=FOLDER, default=".", help="The working tree.")
 
 
 @click.group()
@@ -22,8 +20,8 @@ def documents() -> None:
     """Load the documents that a vector_search tool finds."""
 
 
-def _collection(tool: str, config: Path) -> "Collection":
-    repository = working_tree(config)
+def _collection(tool: str, folder: Path) -> "Collection":
+    repository = working_tree(folder)
     boot()
     from harness.tools.documents import Collection
 
@@ -31,16 +29,16 @@ def _collection(tool: str, config: Path) -> "Collection":
 
 
 @documents.command()
-@click.argument("folder", metavar="FOLDER", type=FOLDER)
+@click.argument("source", metavar="FOLDER", type=FOLDER)
 @TOOL
 @CONFIG
-def load(folder: Path, tool: str, config: Path) -> None:
+def load(source: Path, tool: str, folder: Path) -> None:
     """Embed each text file under FOLDER, in place of any document with its name."""
-    collection = _collection(tool, config)
+    collection = _collection(tool, folder)
     from harness.tools.documents import find, read
 
     with click.progressbar(
-        find(folder).items(), label="Loading", show_pos=True, file=sys.stderr
+        find(source).items(), label="Loading", show_pos=True, file=sys.stderr
     ) as files:
         counts = [collection.put(name, read(path)) for name, path in files]
     click.echo(f"Loaded {counted(len(counts), 'document')}, in {counted(sum(counts), 'passage')}.")
@@ -50,9 +48,9 @@ def load(folder: Path, tool: str, config: Path) -> None:
 @click.argument("name")
 @TOOL
 @CONFIG
-def remove(name: str, tool: str, config: Path) -> None:
+def remove(name: str, tool: str, folder: Path) -> None:
     """Remove the document NAME, which is its path under the folder that was loaded."""
-    _collection(tool, config).put(name, "")
+    _collection(tool, folder).put(name, "")
     click.echo(f"{tool} has no document named {name} now.")
 
 

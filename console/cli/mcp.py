@@ -1,6 +1,5 @@
 """`bizbuddy tool mcp`: write a pinned tool file for each tool of an MCP server."""
 
-import json
 import os
 import re
 import shlex
@@ -9,9 +8,8 @@ from contextlib import closing
 from pathlib import Path
 
 import click
-import yaml
 
-from console.cli.shell import counted, fail_on
+from console.cli.shell import CONFIG, counted, fail_on
 from harness import values
 from harness.dsl import config, loader, plan, sections
 from harness.dsl.compile_tool import compile_tool
@@ -25,13 +23,7 @@ _HEAD = "# Before you commit, check auth_level, and sensitivity with its persona
 
 @click.command("mcp")
 @click.argument("server", metavar="URL_OR_COMMAND")
-@click.option(
-    "--config",
-    "folder",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    default=".",
-    help="The config repository.",
-)
+@CONFIG
 @click.option("--header", multiple=True, help="Such as 'Authorization: Bearer {{secret.CRM}}'.")
 @click.option("--env", multiple=True, help="For a command, such as 'TOKEN={{secret.CRM}}'.")
 @click.option("--only", multiple=True, help="The server's name for a tool. Default: all of them.")
@@ -147,8 +139,7 @@ def _write(folder: Path, name: str, described: Json, connection: dict[str, Json]
 
 
 def _text(whole: Json) -> str:
-    plain = json.loads(values.encode(whole))
-    return _HEAD + yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, width=100)
+    return _HEAD + loader.dump(whole)
 
 
 def _compiled(path: str, text: str) -> tuple[plan.Tool | None, list[Problem]]:

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import click
 
-from console.cli.shell import counted, fail_on
+from console.cli.shell import CONFIG, FOLDER, counted, fail_on, json_input, working_tree
 from harness.errors import Failure, Invalid
 
-FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 unconfined_option = click.option(
     "--unconfined", is_flag=True, help="Run it with all your rights, where it can't be confined."
 )
@@ -40,7 +39,7 @@ def plugin() -> None:
 
 @plugin.command()
 @click.argument("name")
-@click.option("--config", "folder", metavar="DIR", default=".", type=FOLDER)
+@CONFIG
 def new(name: str, folder: Path) -> None:
     """Write version 1.0.0 of a plugin, a tool file for it, and its label."""
     import keyword
@@ -48,14 +47,12 @@ def new(name: str, folder: Path) -> None:
 
     from ruamel.yaml import YAML
 
-    from harness.dsl.repository import compile_files, read_folder
-
     module = name.replace("-", "_")
     if not re.fullmatch(r"[a-z][a-z0-9_-]{0,49}", name):
         raise Invalid("A plugin's name is small letters, digits, - and _, such as shipping.")
     if module in {*sys.stdlib_module_names, *keyword.kwlist, "harness"}:
         raise Invalid(f"Python already uses the name '{module}'. Choose another.")
-    fail_on(compile_files(read_folder(folder)).problems)
+    working_tree(folder)  # which must compile before anything is added to it
     files = {
         f"plugins/{name}/1.0.0/bizbuddy-plugin.yaml": _MANIFEST.format(name=name, module=module),
         f"plugins/{name}/1.0.0/{module}.py": _CODE,
@@ -86,12 +83,10 @@ def new(name: str, folder: Path) -> None:
 @unconfined_option
 def check(folder: Path, unconfined: bool) -> None:
     """Build and load each plugin of a config repository, as a sync would."""
-    from harness.dsl.repository import compile_files, read_folder
     from harness.plugins import checking, trial
     from harness.plugins.environments import Unloadable
 
-    repository = compile_files(read_folder(folder))
-    fail_on(repository.problems)
+    repository = working_tree(folder)
     if repository.plugins and not unconfined:
         trial.require_confinement("--unconfined")
     problems = []
@@ -118,10 +113,7 @@ def call(folder: Path, function: str, text: str, unconfined: bool) -> None:
     from harness import values
     from harness.plugins import trial
 
-    try:
-        given = values.parse(text.encode(errors="surrogateescape"))
-    except ValueError as error:
-        raise Invalid(f"--input is not valid JSON: {error}") from None
+    given = json_input(text)
     if not unconfined:
         trial.require_confinement("--unconfined")
     with trial.Trial(folder, confined=not unconfined) as loaded:

@@ -10,8 +10,7 @@ from xml.etree import ElementTree
 import click
 
 from console.boot import boot
-from console.cli.config import FOLDER
-from console.cli.shell import actor, agent_in, counted, printable, working_tree
+from console.cli.shell import CONFIG, actor, agent_in, counted, printable, working_tree
 from harness import values
 from harness.errors import NotFound
 
@@ -24,9 +23,7 @@ _FAILING = ("regressed", "failed", "not_run")
 
 @click.command("eval")
 @click.argument("agent")
-@click.option(
-    "--config", "folder", metavar="DIR", type=FOLDER, default=".", help="The working tree."
-)
+@CONFIG
 @click.option("--junit", type=click.File("wb"), metavar="FILE", help="Also write JUnit XML.")
 @click.option(
     "--case", "words", metavar="TEXT", default="", help="Only cases with this in their name."

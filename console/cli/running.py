@@ -5,10 +5,8 @@ from pathlib import Path
 import click
 
 from console.boot import boot
-from console.cli.config import FOLDER
-from console.cli.shell import agent_in, working_tree
+from console.cli.shell import CONFIG, agent_in, json_input, working_tree
 from harness import values
-from harness.errors import Invalid
 
 BIND = click.option("--bind", default="127.0.0.1:8000", metavar="HOST:PORT", show_default=True)
 
@@ -22,17 +20,12 @@ def use_gevent() -> None:
 
 @click.command()
 @click.argument("agent")
-@click.option(
-    "--config", "folder", metavar="DIR", type=FOLDER, default=".", help="The working tree."
-)
+@CONFIG
 @click.option("--input", "given", metavar="JSON", default="{}", help="The run's input.")
 @click.option("--subject", help="The customer whom the run is about.")
 def run(agent: str, folder: Path, given: str, subject: str | None) -> None:
     """Run the working tree's agent in this process, recorded as unreleased."""
-    try:
-        agent_input = values.parse(given.encode(errors="replace"))
-    except ValueError as error:
-        raise Invalid(f"--input is not valid JSON: {error}") from None
+    agent_input = json_input(given)
     plan = agent_in(working_tree(folder), agent)
     boot()
     from console.cli.trial import run_here

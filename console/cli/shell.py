@@ -7,12 +7,20 @@ from typing import TYPE_CHECKING
 
 import click
 
+from harness import values
 from harness.dsl.problems import Problem, suggest
-from harness.errors import NotFound
+from harness.errors import Invalid, NotFound
 
 if TYPE_CHECKING:
     from harness.dsl.plan import Plan
     from harness.dsl.repository import Repository
+
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+CONFIG = click.option(
+    "--config", "folder", metavar="DIR", type=FOLDER, default=".", help="The working tree."
+)
 
 
 def actor() -> str:
@@ -37,6 +45,13 @@ def fail_on(problems: Sequence[Problem]) -> None:
 def printable(text: str) -> str:
     """So that nobody's text can send control codes to a terminal, or break an XML file."""
     return "".join(x if x.isprintable() else x.encode("unicode_escape").decode() for x in text)
+
+
+def json_input(text: str) -> values.Json:
+    try:
+        return values.parse(text.encode(errors="surrogateescape"))
+    except ValueError as error:
+        raise Invalid(f"--input is not valid JSON: {error}") from None
 
 
 def working_tree(folder: Path) -> "Repository":

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from console.cli.mcp import mcp
-from console.cli.shell import counted, fail_on
+from console.cli.shell import FILE, counted, fail_on
 from harness.errors import Invalid
 
 
@@ -19,9 +19,7 @@ tool.add_command(mcp)
 
 
 @tool.command("import")
-@click.argument(
-    "file", metavar="OPENAPI_FILE", type=click.Path(exists=True, dir_okay=False, path_type=Path)
-)
+@click.argument("file", metavar="OPENAPI_FILE", type=FILE)
 @click.option(
     "--config",
     "folder",

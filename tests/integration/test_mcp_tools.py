@@ -4,12 +4,14 @@ import shlex
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from typing import Literal
 
 import pytest
 import yaml
 from click.testing import CliRunner
 
 from console.cli.tools import tool as command
+from harness.dsl import loader
 from harness.tools import mcp_client
 from tests.support import mcp_server
 from tests.support.lone_tools import LoneTool
@@ -144,3 +146,13 @@ def test_a_command_is_kept_sees_only_its_env_and_is_started_again(tmp_path, monk
 def test_the_command_says_why_it_wrote_nothing(tmp_path, arguments, words):
     result = pin(tmp_path, *arguments)
     assert (result.exit_code, words in result.output, list(tmp_path.iterdir())) == (1, True, [])
+
+
+def test_choices_that_look_like_numbers_stay_text_in_the_written_file(shop, tmp_path):
+    @shop.tool()
+    def report(month: Literal["07", "08", "1e3"]) -> str:
+        return month
+
+    assert pin(tmp_path, shop.url).exit_code == 0
+    written = loader.load("", (tmp_path / "tools/report.yaml").read_bytes()).value["tool"]
+    assert written["input_schema"]["properties"]["month"]["enum"] == ["07", "08", "1e3"]
