@@ -14,6 +14,7 @@ VIEWERS = {
     "rare-approver": "april",
     "caller": "carl",  # makes a third of the runs
     "rare-caller": "cody",
+    "admin": "adam",
 }
 WINDOWS = ("1h", "24h", "7d")
 
@@ -97,9 +98,37 @@ FOR_OPERATORS = """
 /api/v1/changes/log?person=nobody
 /api/v1/changes/log?kind=released
 /api/v1/changes/log?start={day}&end={day}
+/agents/{a}/prompts/
+/agents/{a}/quotas/
+/changes/{change}/runs/
+/alerts/
+/costs/
+/memories/
 /tools/
+/api/v1/agents/{a}/prompts
+/api/v1/agents/{a}/quotas
+/api/v1/alerts
+/api/v1/costs
+/api/v1/memories
 /api/v1/tools
 /health
+"""
+FOR_ADMINS = """
+/audit/
+/audit/?agent={a}
+/audit/masking/
+/audit/erasure/
+/composer/
+/people/
+/plugins/
+/quotas/
+/runs/{run}/evidence/
+/api/v1/audit/events
+/api/v1/audit/events?agent={a}
+/api/v1/people
+/api/v1/plugins
+/api/v1/quota-requests
+/api/v1/tokens
 """
 FOR_CALLERS = """
 /api/v1/agents
@@ -112,6 +141,7 @@ PATHS = {
     "rare-approver": FOR_ANYONE,
     "caller": FOR_ANYONE + FOR_THOSE_INVOLVED + FOR_CALLERS,
     "rare-caller": FOR_ANYONE,
+    "admin": FOR_ADMINS,
 }
 
 
