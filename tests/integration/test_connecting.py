@@ -167,7 +167,8 @@ def test_a_certificate_file_is_shown_and_read_again_when_it_is_replaced(bank, wo
     assert tool.call() == {"ok": True}
     page = visit(world, "olivia", "/workers/")
     assert "Client certificates" in page and "Renew it now" not in page
-    assert len({call.client_port for call in bank.received}) == 2
+    *with_the_old, with_the_new = (call.client_port for call in bank.received)
+    assert with_the_new not in with_the_old
 
 
 def test_neither_side_is_trusted_by_default(bank):

@@ -161,7 +161,7 @@ def test_a_damaged_address_gets_a_page_that_says_so(world):
         "/runs/x/": 404,
         "/approvals/several/?id=x": 404,
         "/changes/?pending=x": 422,
-        f"/changes/?cursor={10**30}": 200,
+        f"/changes/?cursor={10**30}": 422,
         f"/changes/{10**30}/": 404,
         f"/snapshots/{10**30}/": 404,
         "/changes/export/?kind=x": 422,
