@@ -5,9 +5,10 @@ from ninja import Query, Router
 from pydantic import BaseModel
 
 from console.api.base import Label, Request, answer, responses
-from console.api.paging import Listing, Paging, listing
-from harness.audit import listing as lists
+from console.api.paging import Listing, Paging, paged
 from harness.memory import long_term
+from harness.models import Memory
+from harness.values import Json
 
 router = Router(tags=["Memories"])
 
@@ -28,19 +29,7 @@ class MemoryFilter(Paging):
 @router.get("/memories", response=responses(Listing[MemoryOut]))
 def list_memories(request: Request, query: Query[MemoryFilter]) -> HttpResponse:
     """Long-term memories, newest first, masked."""
-    page = lists.page(long_term.visible_to(request.auth, query.subject), query.cursor, query.limit)
-    items = (
-        {
-            "id": m.pk,
-            "run_id": m.run_id,
-            "agent": m.run.agent,
-            "tenant": m.tenant or None,
-            "text": long_term.masked_text(m),
-            "created_at": m.created_at,
-        }
-        for m in page.rows
-    )
-    return listing(items, page.next, query, MemoryOut)
+    return paged(long_term.visible_to(request.auth, query.subject), query, MemoryOut, _as_json)
 
 
 @router.delete("/memories", response=responses(dict[str, int]))
@@ -52,3 +41,14 @@ def erase_memories(request: Request, subject: Label) -> HttpResponse:
 @router.delete("/memories/{memory_id}", response=responses(dict[str, int]))
 def erase_memory(request: Request, memory_id: int) -> HttpResponse:
     return answer({"erased": long_term.forget(request.auth, memory_id=memory_id)})
+
+
+def _as_json(memory: Memory) -> dict[str, Json]:
+    return {
+        "id": memory.pk,
+        "run_id": memory.run_id,
+        "agent": memory.run.agent,
+        "tenant": memory.tenant or None,
+        "text": long_term.masked_text(memory),
+        "created_at": memory.created_at,
+    }

@@ -5,12 +5,13 @@ from ninja import Query, Router
 from pydantic import BaseModel, Field
 
 from console.api.base import Body, Request, answer, responses
-from console.api.paging import Listing, Paging, listing, whole
+from console.api.paging import Listing, Paging, paged, whole
 from console.api.replays import Difference
 from harness.access.principals import May
-from harness.audit import listing as lists
+from harness.models import Finding
 from harness.releases import controls, diffs, impact, prompts, rollout
 from harness.replay import comparison, previews
+from harness.values import Json
 
 router = Router(tags=["Changes"])
 
@@ -89,9 +90,7 @@ def preview_again(request: Request, change_id: int, body: Again = AS_USUAL) -> H
 def list_findings(request: Request, change_id: int, query: Query[FindingFilter]) -> HttpResponse:
     """The runs that would go differently, newest first."""
     found = impact.findings(request.auth, impact.find(request.auth, change_id).preview, query.kind)
-    page = lists.page(found, query.cursor, query.limit, oldest_first=True)
-    items = ({"run_id": x.run_id, "differences": impact.differences(x)} for x in page.rows)
-    return listing(items, page.next, query, FindingOut)
+    return paged(found, query, FindingOut, _finding, oldest_first=True)
 
 
 @router.get("/agents/{name}/prompts", response=responses(Listing[PromptEdit]))
@@ -110,3 +109,7 @@ def list_prompts(request: Request, name: str, fields: str | None = None) -> Http
         for edit in prompts.history(request.auth, controls.find(name).name)
     ]
     return whole(items, fields, PromptEdit.model_fields)
+
+
+def _finding(finding: Finding) -> dict[str, Json]:
+    return {"run_id": finding.run_id, "differences": impact.differences(finding)}

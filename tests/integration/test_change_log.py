@@ -4,6 +4,8 @@ import re
 from datetime import date, timedelta
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from harness.releases.git import open_branch
 from tests.integration.pages.scenes import control, log, lookup, start, threshold
@@ -106,3 +108,11 @@ def test_a_commit_links_to_its_host_without_credentials(tmp_path):
         shop.git(tmp_path, "config", "remote.origin.url", remote)
         with open_branch(str(tmp_path)) as branch:
             assert branch.commit_url() == page
+
+
+def test_listing_changes_does_not_load_the_commits_that_each_holds(world):
+    start(world)
+    with CaptureQueriesContext(connection) as queries:
+        assert world.get("audrey", "/changes")["items"]
+    read = [query["sql"] for query in queries if "harness_change" in query["sql"]]
+    assert read and not any('"commits"' in sql for sql in read)
