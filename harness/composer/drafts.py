@@ -18,8 +18,6 @@ from harness.dsl.problems import suggest
 from harness.errors import Conflict, Denied, Invalid, NotFound
 from harness.models.drafts import Draft
 
-LARGEST_ID = 2**63 - 1
-
 
 def require_composer(person: Principal) -> None:
     person.require_for_everyone(May.OPERATE)
@@ -33,7 +31,7 @@ def belonging_to(person: Principal) -> QuerySet[Draft]:
 
 
 def find(person: Principal, draft_id: int) -> Draft:
-    if found := belonging_to(person).filter(pk=min(draft_id, LARGEST_ID)).first():
+    if found := belonging_to(person).filter(pk=draft_id).first():
         return found
     raise NotFound(_("You have no such draft."))
 
