@@ -138,7 +138,7 @@ def test_the_platforms_packages_cannot_be_imported(plugin, name):
         ("result = 'x' * 17_000_000", "VALIDATION_ERROR", "larger than the limit"),
         ("result = []; result.append(result)", "VALIDATION_ERROR", "nested deeper"),
         ("os.write(int(sys.argv[1]), b'stray text')", "INTERNAL", "not an answer"),
-        ("os.closerange(3, 256)", "INTERNAL", "the process of hello 1.0.0"),
+        ("os.close(int(sys.argv[1]))", "INTERNAL", "the process of hello 1.0.0"),
     ],
 )
 def test_going_wrong_fails_that_call_with_a_type_and_not_the_next(plugin, code, kind, words):
