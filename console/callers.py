@@ -1,7 +1,10 @@
 """What the trail is told of a request."""
 
 import re
+from contextlib import suppress
+from ipaddress import ip_address
 
+from django.conf import settings
 from django.http import HttpRequest
 
 from harness.access import visits
@@ -11,6 +14,11 @@ _ARGUMENT = re.compile(r"<(?:\w+:)?(\w+)>")
 
 
 def address(request: HttpRequest) -> str:
+    """Behind a proxy, the last entry is the one that it wrote. The rest is the visitor's word."""
+    if settings.BEHIND_PROXY:
+        with suppress(ValueError):
+            forwarded = request.headers.get("X-Forwarded-For", "")
+            return str(ip_address(forwarded.rpartition(",")[2].strip()))
     return str(request.META.get("REMOTE_ADDR", ""))
 
 

@@ -137,8 +137,8 @@ AXES_FAILURE_LIMIT = 5
 AXES_COOLOFF_TIME = timedelta(minutes=15)
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_RESET_ON_SUCCESS = True
-if environment.switch("BEHIND_PROXY"):  # without one, a visitor could name any address
-    AXES_CLIENT_IP_CALLABLE = "console.proxy.visitor_address"
+BEHIND_PROXY = environment.switch("BEHIND_PROXY")
+AXES_CLIENT_IP_CALLABLE = "console.callers.address"
 AXES_LOCKOUT_CALLABLE = "console.pages.errors.locked_out"
 AXES_DISABLE_ACCESS_LOG = True
 

@@ -33,7 +33,7 @@ def from_environment() -> Oidc | None:
             "Set BIZBUDDY_OIDC_CLIENT_ID for the console, BIZBUDDY_OIDC_AUDIENCE for the API, or both."
         )
     if not (find_spec("authlib") and find_spec("joserfc")):
-        raise SetupError("Single sign-on needs an extra: pip install 'bizbuddy[sso]'.")
+        raise SetupError("Single sign-on needs an extra: pip install '.[sso]'.")
     optional = {name: value for name in _OPTIONAL if (value := _text(name))}
     oidc = Oidc(issuer, _roles(), client_id, _text("client_secret"), audience, **optional)
     if "openid" not in oidc.scopes.split():

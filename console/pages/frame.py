@@ -11,6 +11,7 @@ from django.utils.translation import gettext as _
 
 from harness import conf
 from harness.access.principals import May, Principal
+from harness.access.visibility import own_tenant
 from harness.alerts import board
 from harness.audit import listing
 from harness.engine.sweeper import any_worker_alive
@@ -52,9 +53,8 @@ def context(request: HttpRequest) -> dict[str, Any]:
 
 def _recent_alerts(viewer: Principal) -> int:
     alerts = Action.objects.filter(
-        kind="security_alert", at__gte=timezone.now() - timedelta(days=1)
+        own_tenant(viewer), kind="security_alert", at__gte=timezone.now() - timedelta(days=1)
     )
-    alerts = alerts.filter(tenant=viewer.tenant) if viewer.tenant else alerts
     return alerts[: MOST_COUNTED + 1].count()
 
 

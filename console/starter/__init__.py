@@ -20,6 +20,7 @@ def make_repository(folder: Path) -> None:
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, copy)
         (folder / "tools").mkdir()
+        (folder / ".gitignore").write_text("__pycache__/\n.pytest_cache/\n.venv/\n")
         write_schemas(folder)
     except OSError as error:
         raise Invalid(f"Can't write to {folder}: {error.strerror}.") from None

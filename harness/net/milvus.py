@@ -18,7 +18,7 @@ _idle: list[Helper] = []
 
 def ask(server: dict[str, Json], rules: Egress, deadline: float, **question: Json) -> Json:
     if not find_spec("pymilvus"):
-        raise Failure(ErrorType.INTERNAL, "Milvus needs an extra: pip install 'bizbuddy[milvus]'")
+        raise Failure(ErrorType.INTERNAL, "Milvus needs an extra: pip install '.[milvus]'")
     egress.addresses(http.split(server["url"])[0], rules, True, deadline)
     places = pool_for("milvus:", HELPERS, 60)
     places.enter(deadline)

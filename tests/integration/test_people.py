@@ -181,6 +181,15 @@ def test_sign_ins_and_outs_are_in_the_trail_but_not_what_a_stranger_typed(world)
     assert {act["address"] for act in found} == {"127.0.0.1"} and PASSWORD not in str(found)
 
 
+@pytest.mark.parametrize(("behind_proxy", "address"), [(True, "192.0.2.7"), (False, "127.0.0.1")])
+def test_the_trail_believes_only_our_own_proxy_about_an_address(
+    world, settings, behind_proxy, address
+):
+    settings.BEHIND_PROXY = behind_proxy
+    world.browser("cody").get("/people/", headers={"X-Forwarded-For": "198.51.100.1, 192.0.2.7"})
+    assert [act["address"] for act in acts("access_denied")] == [address]
+
+
 def test_denials_are_in_the_trail_by_page_form_and_call(world):
     browser = world.browser("cody")
     browser.get("/people/adam/?subject=private")
