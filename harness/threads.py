@@ -17,7 +17,6 @@ log = logging.getLogger(__name__)
 _patched = False
 _idle: list[Any] = []
 MOST_IDLE = 64
-LONGEST_LULL = 0.02
 
 
 def on_gevent() -> bool:
@@ -59,15 +58,12 @@ def aside(work: Callable[[], T]) -> T:
     return result
 
 
-def lull() -> None:
-    """On gevent, wait until the process has nothing else to do, or for LONGEST_LULL."""
+def let_ready_work_run() -> None:
+    """On gevent, go on after one turn of the loop, and last in it."""
     if on_gevent():
         hub = sys.modules["gevent"].get_hub()
-        waiter = sys.modules["gevent.hub"].Waiter(hub)
-        with hub.loop.idle() as idle, hub.loop.timer(LONGEST_LULL) as timer:
-            idle.start(waiter.switch, None)
-            timer.start(waiter.switch, None)
-            waiter.get()
+        with hub.loop.timer(0, priority=hub.loop.MINPRI) as turn:
+            hub.wait(turn)
 
 
 def now_ms() -> int:
@@ -85,12 +81,12 @@ class Mailbox(Generic[T]):
         except queue.Empty:
             return None
 
-    def take(self, timeout: float | None = None) -> list[T]:
+    def take(self, timeout: float | None = None, most: int = 1_000_000) -> list[T]:
         """Wait for one message, then take whatever else has arrived. For a single reader."""
         first = self.get(timeout)
-        return [] if first is None else [first, *self.arrived()]
+        return [] if first is None else [first, *self.arrived(most - 1)]
 
-    def arrived(self, most: int = 1_000_000) -> list[T]:
+    def arrived(self, most: int) -> list[T]:
         return [self._queue.get() for _ in range(min(most, self._queue.qsize()))]
 
 
@@ -114,12 +110,19 @@ class Batcher(Generic[T]):
                 spawn(self._serve, mailbox)
         mailbox.put(item)
 
+    def _gather(self, mailbox: Mailbox[T]) -> list[T]:
+        batch = mailbox.take(most=self._most)
+        while len(batch) < self._most:
+            let_ready_work_run()
+            if not (more := mailbox.arrived(self._most - len(batch))):
+                break
+            batch += more
+        return batch
+
     def _serve(self, mailbox: Mailbox[T]) -> None:
         while True:
             try:
-                first: Any = mailbox.get()
-                lull()
-                self._handle(batch := [first, *mailbox.arrived(self._most - 1)])
+                self._handle(batch := self._gather(mailbox))
                 if self._rest and 1 < len(batch) < self._most:
                     time.sleep(self._rest)
             except Exception:

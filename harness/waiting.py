@@ -17,17 +17,20 @@ class Promise(Generic[T]):
 
     def __init__(self) -> None:
         self._hub = sys.modules["gevent"].get_hub() if on_gevent() else None
-        self._waiter: Any = sys.modules["gevent.hub"].Waiter(self._hub) if self._hub else _shut()
+        # A hub that hasn't run yet is false, so here and below it is compared with None.
+        self._waiter: Any = (
+            _shut() if self._hub is None else sys.modules["gevent.hub"].Waiter(self._hub)
+        )
 
     def keep(self, value: T) -> None:
         self._value = value
-        if self._hub:
+        if self._hub is not None:
             self._hub.loop.run_callback(self._waiter.switch, None)
         else:
             self._waiter.release()
 
     def get(self) -> T:
-        if self._hub:
+        if self._hub is not None:
             self._waiter.get()
         else:
             self._waiter.acquire()
@@ -48,13 +51,13 @@ class Descriptor:
     def __init__(self, number: int) -> None:
         self._number = number
         self._hub = sys.modules["gevent"].get_hub() if on_gevent() else None
-        self._reading = self._hub.loop.io(number, 1) if self._hub else None
+        self._reading = None if self._hub is None else self._hub.loop.io(number, 1)
 
     def wait(
         self, seconds: float | None = None, *, to_write: bool = False, to_read: bool = True
     ) -> bool:
         """False if the time ran out, which may be a moment early."""
-        if not (hub := self._hub):
+        if (hub := self._hub) is None:
             poll = select.poll()
             poll.register(self._number, select.POLLIN * to_read | select.POLLOUT * to_write)
             return bool(poll.poll(None if seconds is None else min(seconds, 3600) * 1000))

@@ -12,10 +12,11 @@ from harness.dsl import durations
 from harness.dsl.config_alerts import EVENTS
 from harness.errors import Denied, Invalid, NotFound
 from harness.journal import actions
+from harness.journal.reasons import MAX_REASON, checked_reason
 from harness.models import Agent, Circuit, Tool
 from harness.models.alerts import Alert, Silence
 from harness.outbox.wording import masked
-from harness.releases import channels, controls
+from harness.releases import channels
 
 LONGEST = timedelta(days=30)
 
@@ -60,7 +61,7 @@ def add(
         raise Invalid(_("A tenant's name has up to 100 characters."), "tenant")
     until, reason = (
         timezone.now() + _length(duration),
-        controls.checked_reason(reason, required=True),
+        checked_reason(reason, required=True),
     )
     with transaction.atomic():
         made = Silence.objects.create(
@@ -69,7 +70,7 @@ def add(
             tenant=tenant,
             until=until,
             by=operator.name,
-            reason=masked(reason, controls.MAX_REASON),
+            reason=masked(reason, MAX_REASON),
         )
         _record("silence_added", operator, made, made.reason)
     return made

@@ -13,6 +13,7 @@ from harness.access.principals import May, Principal
 from harness.audit import subjects
 from harness.errors import Invalid, NotFound
 from harness.journal import actions, masking
+from harness.journal.reasons import checked_reason
 from harness.memory import long_term
 from harness.models import Erasure, Exchange, Hold, Letter, Memory, Signal
 from harness.models.runs import UNFINISHED
@@ -22,14 +23,10 @@ from harness.privacy.known import Known
 
 def _reason(text: str, subject: str) -> str:
     """It stays on the record for good, so it must not name the very person who is erased."""
-    if not 0 < len(text.strip()) <= 500 or "\0" in text:
-        raise Invalid(
-            _("Give a reason of up to 500 characters, such as a ticket's number."), "reason"
-        )
     known = Known("", masking.current())
     if subject:
         known.add(subject, "SUBJECT")
-    return known.mask_text(text.strip())
+    return checked_reason(text, required=True, known=known)
 
 
 def request(admin: Principal, subject: str, reason: str, tenant: str = "") -> Erasure:

@@ -10,10 +10,11 @@ from harness import values
 from harness.access import visibility
 from harness.access.principals import May, Principal
 from harness.audit import patrol
-from harness.errors import Denied, Invalid
+from harness.errors import Denied
 from harness.journal import actions, events, masking, reader
 from harness.journal.addresses import unit_of
 from harness.journal.events import Entry, Kind, Stored
+from harness.journal.reasons import checked_reason
 from harness.journal.state import RunState
 from harness.models import Run, ids
 from harness.net.keys import keyring
@@ -100,10 +101,8 @@ def read_many(runs: Sequence[Run]) -> list[Trail]:
 def reveal(viewer: Principal, run: Run, reason: str) -> Trail:
     if not may_reveal(viewer, run):
         raise Denied(_("Only an auditor, or an approver with a decision to make, can reveal this."))
-    if not 0 < len(reason := reason.strip()) <= 500 or "\0" in reason:
-        raise Invalid(_("Say why you need to see it, in up to 500 characters."), "reason")
     trail = of(run, reader.stored([run.id])[run.id], reveal=True)
-    reason = trail.known.mask_text(reason)
+    reason = checked_reason(reason, required=True, known=trail.known)
     actions.record(
         "revealed", viewer.name, target=run.id, agent=run.agent, tenant=run.tenant, reason=reason
     )

@@ -37,7 +37,7 @@ def _handle(pending: list[_Pending]) -> None:
         _thread.prepared = None
         with suppress(Error):
             connection.close()
-        if len(pending) > 1 and not isinstance(error, connections.OUTAGE):
+        if len(pending) > 1 and _may_be_of_one_write(error):
             for entry in pending:  # one run's fault must not fail its neighbours
                 _handle([entry])
         else:
@@ -48,6 +48,12 @@ def _handle(pending: list[_Pending]) -> None:
         run_id = entry[0].identity.id
         # A stale driver in this very process may have a write in the batch too. One can win.
         entry[1].keep(run_id in won and by_run[run_id] is entry)
+
+
+def _may_be_of_one_write(error: Exception) -> bool:
+    """A limit passed or a damaged row is reported as an outage is, but meets only some writes."""
+    state = getattr(error.__cause__, "sqlstate", None) or ""
+    return state.startswith(("54", "XX")) or not isinstance(error, connections.OUTAGE)
 
 
 def _store(batch: list[Write]) -> set[str]:

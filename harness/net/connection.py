@@ -63,7 +63,7 @@ class Connection:
         self.reusable = False
         try:
             began = time.perf_counter()
-            self._socket = _connect(addresses, origin.port, deadline)
+            self._socket = open_socket(addresses, origin.port, deadline)
             self.times = {"connect_ms": ms_since(began)}
             if origin.scheme == "https":
                 began = time.perf_counter()
@@ -222,7 +222,7 @@ def _left(deadline: float) -> float:
     return left
 
 
-def _connect(addresses: list[str], port: int, deadline: float) -> socket.socket:
+def open_socket(addresses: list[str], port: int, deadline: float) -> socket.socket:
     for tried, address in enumerate(addresses):
         opened = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
         try:

@@ -6,13 +6,11 @@ from django.utils.translation import gettext as _
 from harness import cache
 from harness.access.principals import May, Principal
 from harness.errors import Invalid, NotFound
-from harness.journal import actions, masking
+from harness.journal import actions
+from harness.journal.reasons import checked_reason
 from harness.models import Plugin, connections
 from harness.models.plugin_hosts import Allowance
 from harness.plugins import confinement
-from harness.privacy.known import Known
-
-MAX_REASON = 500
 
 
 def _load(_key: None) -> frozenset[str]:
@@ -36,7 +34,7 @@ def barred(name: str) -> str:
 def allow(admin: Principal, name: str, reason: str) -> Allowance:
     """It covers every version. A host that can confine the plugin still does."""
     admin.require_for_everyone(May.ADMINISTER)
-    if not (reason := _checked(reason)):
+    if not (reason := checked_reason(reason)):
         raise Invalid(_("Give a reason."), "reason")
     if "\0" in name or not Plugin.objects.filter(name=name).exists():
         raise NotFound(_("There is no such plugin. Sync the commit that has it first."))
@@ -51,16 +49,9 @@ def allow(admin: Principal, name: str, reason: str) -> Allowance:
 
 def revoke(admin: Principal, name: str, reason: str = "") -> None:
     admin.require_for_everyone(May.ADMINISTER)
-    reason = _checked(reason)
+    reason = checked_reason(reason)
     with transaction.atomic():
         if "\0" in name or not Allowance.objects.filter(name=name).delete()[0]:
             raise NotFound(_("That plugin is not allowed to run unconfined."))
         actions.record("plugin_disallowed", admin.name, target=name, reason=reason)
     cache.forget_all()
-
-
-def _checked(reason: str) -> str:
-    if len(reason) > MAX_REASON or "\0" in reason:
-        raise Invalid(_("A reason is plain text of up to %d characters.") % MAX_REASON, "reason")
-    # It stays in the trail for good, where no erasure can reach it.
-    return Known("reason", masking.current()).mask_text(reason.strip())

@@ -12,7 +12,7 @@ from harness import threads
 from harness.dsl.config import Egress
 from harness.errors import ErrorType, Failure
 from harness.net import egress
-from harness.net.connection import _connect
+from harness.net.connection import open_socket
 from harness.values import Json
 
 MAX_CONNECTIONS = 100  # in one call, counting refusals
@@ -75,7 +75,7 @@ class Relay:
         # Nobody has reviewed the name that a wildcard matched, so it must be public.
         found = egress.addresses(origin, self._rules, host in listed, self._deadline)
         try:
-            far = _connect(found, port, self._deadline)
+            far = open_socket(found, port, self._deadline)
             return far, far.getpeername()[0]
         except TimeoutError:
             raise Failure(ErrorType.TIMEOUT, f"connecting to {host}:{port} took too long") from None

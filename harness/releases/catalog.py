@@ -14,8 +14,8 @@ from harness.dsl import plan
 from harness.dsl.repository import Repository, compile_files
 from harness.errors import NotFound
 from harness.guards import circuits
+from harness.journal.reasons import checked_reason
 from harness.models import Agent, CallTime, Circuit, Tool
-from harness.releases import controls
 from harness.releases.git import Commit
 from harness.stats.tally import Tally
 
@@ -118,7 +118,7 @@ def set_circuit(operator: Principal, name: str, to_open: bool, reason: str) -> N
     """Opened by hand, it stays open until it is closed by hand."""
     operator.require_for_everyone(May.OPERATE)
     find(operator, name)
-    reason = controls.checked_reason(reason, required=to_open)
+    reason = checked_reason(reason, required=to_open)
     for endpoint in (
         [""] if to_open else list(open_circuits(name).values_list("endpoint", flat=True))
     ):

@@ -43,8 +43,10 @@ def with_plugins(changes: Iterable[Change | None]) -> None:
 def bases(changes: Sequence[Change]) -> dict[int, Change | None]:
     """What each change replaced, or, if it is pending, what it would replace now."""
     pending = {change.agent for change in changes if change.status == Change.Status.PENDING}
-    agents = Agent.objects.filter(pk__in=pending).select_related(
-        "live__version", "live__base__version"
+    agents = (
+        Agent.objects.filter(pk__in=pending)
+        .select_related("live__version", "live__base__version")
+        .defer("live__commits", "live__base__commits")
     )
     stable = {agent.name: agent.stable for agent in agents}
     return {c.pk: stable[c.agent] if c.status == Change.Status.PENDING else c.base for c in changes}

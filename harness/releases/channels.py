@@ -13,9 +13,10 @@ from harness.dsl import config, loader
 from harness.dsl.repository import Repository
 from harness.errors import Conflict, NotFound
 from harness.journal import actions
+from harness.journal.reasons import checked_reason
 from harness.models import Chore
 from harness.models.alerts import AlertSettings, ChannelState
-from harness.releases import authorship, controls
+from harness.releases import authorship
 from harness.releases.diffs import FileDiff
 from harness.releases.git import Commit
 
@@ -97,7 +98,7 @@ def check_approver(approver: Principal, settings: AlertSettings) -> bool:
 def release(approver: Principal, settings_id: int, reason: str = "") -> AlertSettings:
     """By id, so that what takes effect is what the approver read."""
     approver.require_for_everyone(May.OPERATE)
-    reason = controls.checked_reason(reason)
+    reason = checked_reason(reason)
     if not AlertSettings.objects.filter(pk=settings_id).exists():
         raise NotFound(_("There are no such alert settings."))
     with transaction.atomic():

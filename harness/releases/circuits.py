@@ -11,6 +11,7 @@ from harness.dsl import durations
 from harness.engine import doorbell
 from harness.errors import Conflict, Invalid
 from harness.journal import actions
+from harness.journal.reasons import checked_reason
 from harness.models import Agent, Opening, Run
 from harness.models.runs import Reason
 from harness.releases import controls
@@ -27,7 +28,7 @@ def open_circuit(
 ) -> Agent:
     """`expires` is a length of time, such as `30m`, after which it closes by itself."""
     operator.require_for_everyone(May.OPERATE)
-    reason, now = controls.checked_reason(reason, required=True), timezone.now()
+    reason, now = checked_reason(reason, required=True), timezone.now()
     try:
         closes_at = now + timedelta(seconds=durations.seconds(expires)) if expires else None
     except ValueError:
@@ -53,7 +54,7 @@ def close_circuit(
     with controls.editing(name, revision) as agent:
         if routing.openings().filter(agent=name).update(closes_at=timezone.now()):
             actions.record(
-                "circuit_closed", operator.name, agent=name, reason=controls.checked_reason(reason)
+                "circuit_closed", operator.name, agent=name, reason=checked_reason(reason)
             )
     _wake_held_runs(name)
     return agent

@@ -12,11 +12,7 @@ from django.utils.translation import gettext as _
 from harness import cache
 from harness.engine import schedules
 from harness.errors import Conflict, Invalid, NotFound
-from harness.journal import masking
 from harness.models import Action, Agent
-from harness.privacy.known import Known
-
-MAX_REASON = 500
 
 
 def find(name: str) -> Agent:
@@ -56,15 +52,6 @@ def editing(name: str, revision: int | None) -> Iterator[Agent]:
 def require_serving(agent: Agent) -> None:
     if agent.live is None or agent.retired:
         raise Conflict(_("This agent is not serving: it is retired, or not released yet."))
-
-
-def checked_reason(reason: str, *, required: bool = False) -> str:
-    if required and not reason.strip():
-        raise Invalid(_("Give a reason."), "reason")
-    if len(reason) > MAX_REASON or "\0" in reason:
-        raise Invalid(_("A reason is plain text of up to %d characters.") % MAX_REASON, "reason")
-    # It stays in the trail for good, where no erasure can reach it.
-    return Known("reason", masking.current()).mask_text(reason.strip())
 
 
 def checked_percent(given: object) -> int:

@@ -13,9 +13,9 @@ from harness.access.principals import May, Principal
 from harness.errors import Invalid
 from harness.guards import budgets
 from harness.journal import actions
+from harness.journal.reasons import checked_reason
 from harness.models import Limit, Meter
 from harness.models.costs import PICO
-from harness.releases import controls
 from harness.stats import ledger
 from harness.values import Json
 
@@ -64,7 +64,7 @@ def set_limits(admin: Principal, tenant: str, limits: Limits, reason: str = "") 
             admin.name,
             target=tenant,
             tenant=tenant.strip("*"),
-            reason=controls.checked_reason(reason),
+            reason=checked_reason(reason),
             **given,
         )
     cache.forget_all()

@@ -15,6 +15,7 @@ from harness.errors import Conflict, Denied, Invalid, NotFound
 from harness.guards import quotas
 from harness.guards.quotas import Quotas
 from harness.journal import actions
+from harness.journal.reasons import checked_reason
 from harness.models import Quota, QuotaRequest, QuotaUse
 from harness.releases import controls
 
@@ -62,7 +63,7 @@ def ask(operator: Principal, agent: str, wanted: Mapping[str, object], reason: s
     changed = {name: x for name, x in given if name in wanted and x != getattr(before, name)}
     if not changed:
         raise Invalid(_("These are the quotas that it has already."))
-    reason = controls.checked_reason(reason, required=True)
+    reason = checked_reason(reason, required=True)
     with transaction.atomic():
         request = QuotaRequest.objects.create(
             agent=agent,
@@ -95,7 +96,7 @@ def decide(admin: Principal, request_id: int, approve: bool, comment: str = "") 
     if approve and not may_approve(admin, request):
         raise Denied(_("You asked for this, so another admin must approve it."))
     status = QuotaRequest.Status.APPROVED if approve else QuotaRequest.Status.REJECTED
-    comment = controls.checked_reason(comment)
+    comment = checked_reason(comment)
     with transaction.atomic():
         decided = {"decided_by": admin.name, "decided_at": timezone.now(), "comment": comment}
         if not rows.filter(status="pending").update(status=status, **decided):

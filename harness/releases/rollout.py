@@ -8,6 +8,7 @@ from django.utils.translation import gettext as _
 from harness.access.principals import May, Principal
 from harness.errors import Conflict, NotFound
 from harness.journal import actions
+from harness.journal.reasons import checked_reason
 from harness.models import Agent, Approval, Change
 from harness.plugins import warming
 from harness.releases import authorship, channels, controls, impact
@@ -242,6 +243,6 @@ def _log(
         actor,
         agent=agent.name,
         change=change,
-        reason=controls.checked_reason(reason),
+        reason=checked_reason(reason),
         **detail,
     )

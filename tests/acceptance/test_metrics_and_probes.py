@@ -172,4 +172,4 @@ def test_no_outage_fails_liveness_only_the_databases_fails_readiness_and_the_log
 
     banner, *lines = site.log.read_text().splitlines()
     assert banner.startswith("BizBuddy is at")
-    assert "django.request" in {json.loads(line)["logger"] for line in lines}
+    assert "psycopg.pool" in {json.loads(line)["logger"] for line in lines}

@@ -3,6 +3,7 @@
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 from django.db import OperationalError
 from django.utils import timezone
@@ -110,21 +111,28 @@ def test_of_writers_that_race_from_one_head_one_wins(world, waiting):
     assert first_break(waiting["run_id"]) is None
 
 
-def test_one_runs_fault_does_not_fail_the_others_in_its_batch(world):
+def pass_a_limit():
+    raise OperationalError from psycopg.errors.ProgramLimitExceeded()
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"), [(lambda: 1 / 0, ZeroDivisionError), (pass_a_limit, OperationalError)]
+)
+def test_one_runs_fault_does_not_fail_the_others_in_its_batch(world, fault, kind):
     world.agent("- {id: ask, type: approval}")
     for _ in range(2):
         world.invoke("a")
     world.worker.stop()
     Run.objects.update(owner="me")
     good, bad = (Journal.resume(x.run, x.events) for x in driver.load(list(Run.objects.all())))
-    bad.also.append(lambda: 1 / 0)
+    bad.also.append(fault)
     batch = [
         (Write(j.identity, j.fence, Projection("running"), [], j.also), Promise())
         for j in (good, bad)
     ]
     with ThreadPoolExecutor(1) as pool:
         pool.submit(writer._handle, batch).result()
-    assert [type(answer.get()) for _, answer in batch] == [bool, ZeroDivisionError]
+    assert [type(answer.get()) for _, answer in batch] == [bool, kind]
 
 
 def test_peoples_actions_form_one_chain_however_many_write_at_once(database):

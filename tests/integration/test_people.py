@@ -187,7 +187,7 @@ def test_the_trail_believes_only_our_own_proxy_about_an_address(
 ):
     settings.BEHIND_PROXY = behind_proxy
     world.browser("cody").get("/people/", headers={"X-Forwarded-For": "198.51.100.1, 192.0.2.7"})
-    assert [act["address"] for act in acts("access_denied")] == [address]
+    assert [act["address"] for act in acts("denied")] == [address]
 
 
 def test_denials_are_in_the_trail_by_page_form_and_call(world):

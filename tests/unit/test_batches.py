@@ -7,6 +7,7 @@ SCRIPT = """
 from gevent import monkey; monkey.patch_all()
 import socket, gevent, gevent.queue
 from harness.threads import Batcher
+from harness.waiting import Promise
 
 batches = gevent.queue.Queue()
 batcher, (near, far) = Batcher(batches.put, 3), socket.socketpair()
@@ -30,3 +31,8 @@ def test_work_that_is_ready_joins_the_batch_up_to_its_limit():
 
 def test_a_process_that_is_never_idle_still_handles_its_batch():
     assert first_batch("unread.start(lambda: None); batcher.add(1)") == "[1]"
+
+
+def test_a_promise_made_before_the_loop_has_run_is_kept():
+    then = "p = Promise(); Batcher(lambda _: p.keep(7), 3).add(1); batcher.add(p.get())"
+    assert first_batch(then) == "[7]"
