@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Hashable
+from contextlib import suppress
 from functools import cache
 
 from harness.errors import ErrorType, Failure
@@ -37,9 +38,11 @@ class Pool:
             return None
 
     def keep(self, key: Hashable, connection: Connection) -> None:
-        if not connection.reusable or (key not in self._idle and len(self._idle) >= _MAX_ORIGINS):
+        if not connection.reusable:
             connection.close()
             return
+        if key not in self._idle and len(self._idle) >= _MAX_ORIGINS:
+            self._forget_the_oldest()
         connection.idle_since = now = time.monotonic()
         idle = self._idle.setdefault(key, deque())
         idle.append(connection)
@@ -48,6 +51,13 @@ class Pool:
                 idle.popleft().close()
         except IndexError:
             pass  # another thread took it
+
+    def _forget_the_oldest(self) -> None:
+        """A renewed certificate is a new origin too, so in time every pool fills."""
+        with suppress(KeyError, IndexError):  # another thread was quicker, or none is left
+            idle = self._idle.pop(next(iter(self._idle.copy())))
+            while True:
+                idle.pop().close()
 
 
 @cache

@@ -14,7 +14,7 @@ import pytest
 import trustme
 
 from harness.models import Certificate
-from harness.net import tls, vault_secrets
+from harness.net import pool, tls, vault_secrets
 from tests.integration.pages.visitor import visit
 from tests.integration.test_http_tools import WRITE, Tool
 from tests.support import keeping, services
@@ -167,8 +167,18 @@ def test_a_certificate_file_is_shown_and_read_again_when_it_is_replaced(bank, wo
     assert tool.call() == {"ok": True}
     page = visit(world, "olivia", "/workers/")
     assert "Client certificates" in page and "Renew it now" not in page
-    *with_the_old, with_the_new = (call.client_port for call in bank.received)
-    assert with_the_new not in with_the_old
+    assert len({call.client_port for call in bank.received}) == 2
+
+
+def test_connections_are_still_kept_after_many_renewals(bank, tmp_path, database, monkeypatch):
+    monkeypatch.setattr(pool, "_MAX_ORIGINS", 2)
+    file = tmp_path / "us.pem"
+    bank.authority.issue_cert("us").private_key_and_cert_chain_pem.write_to_path(file)
+    tool = Tool(bank.url, tls={"ca": bank.ca, "cert": str(file)})
+    for renewal in range(4):
+        os.utime(file, (renewal, renewal))
+        assert tool.call() == tool.call() == {"ok": True}
+    assert len({call.client_port for call in bank.received}) == 4
 
 
 def test_neither_side_is_trusted_by_default(bank):
