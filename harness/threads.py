@@ -93,8 +93,8 @@ class Mailbox(Generic[T]):
 class Batcher(Generic[T]):
     """Hands what is pending to one background thread.
 
-    An item waits only for work that is ready now, which may add to its batch. Once items come
-    together, `rest` lets more gather, for work that costs as much for one as for many.
+    A lone item never waits. Once items come together, a batch waits for the work that is ready
+    now, which may add to it, and `rest` lets more gather where many cost as much as one.
     """
 
     def __init__(self, handle: Callable[[list[T]], None], most: int, rest: float = 0) -> None:
@@ -110,9 +110,9 @@ class Batcher(Generic[T]):
                 spawn(self._serve, mailbox)
         mailbox.put(item)
 
-    def _gather(self, mailbox: Mailbox[T]) -> list[T]:
+    def _gather(self, mailbox: Mailbox[T], last: int) -> list[T]:
         batch = mailbox.take(most=self._most)
-        while len(batch) < self._most:
+        while len(batch) < self._most and max(last, len(batch)) > 1:
             let_ready_work_run()
             if not (more := mailbox.arrived(self._most - len(batch))):
                 break
@@ -120,10 +120,12 @@ class Batcher(Generic[T]):
         return batch
 
     def _serve(self, mailbox: Mailbox[T]) -> None:
+        size = 0
         while True:
             try:
-                self._handle(batch := self._gather(mailbox))
-                if self._rest and 1 < len(batch) < self._most:
+                size = len(batch := self._gather(mailbox, size))
+                self._handle(batch)
+                if self._rest and 1 < size < self._most:
                     time.sleep(self._rest)
             except Exception:
                 log.exception("A background batch failed")

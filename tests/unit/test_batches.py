@@ -10,7 +10,7 @@ from harness.threads import Batcher
 from harness.waiting import Promise
 
 batches = gevent.queue.Queue()
-batcher, (near, far) = Batcher(batches.put, 3), socket.socketpair()
+add, (near, far) = Batcher(batches.put, 3).add, socket.socketpair()
 loop = gevent.get_hub().loop
 far.send(b"x")
 unread = loop.io(near.fileno(), 1)
@@ -25,14 +25,14 @@ def first_batch(then):
 
 
 def test_work_that_is_ready_joins_the_batch_up_to_its_limit():
-    then = "batcher.add(1); unread.start(lambda: [unread.stop(), *map(batcher.add, (2, 3, 4))])"
+    then = "add(1); add(2); unread.start(lambda: [unread.stop(), add(3), add(4)])"
     assert first_batch(then) == "[1, 2, 3]"
 
 
 def test_a_process_that_is_never_idle_still_handles_its_batch():
-    assert first_batch("unread.start(lambda: None); batcher.add(1)") == "[1]"
+    assert first_batch("unread.start(lambda: None); add(1); add(2)") == "[1, 2]"
 
 
 def test_a_promise_made_before_the_loop_has_run_is_kept():
-    then = "p = Promise(); Batcher(lambda _: p.keep(7), 3).add(1); batcher.add(p.get())"
+    then = "p = Promise(); Batcher(lambda _: p.keep(7), 3).add(1); add(p.get())"
     assert first_batch(then) == "[7]"
