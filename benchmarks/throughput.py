@@ -5,6 +5,8 @@ import statistics
 import threading
 import time
 
+import psycopg
+
 from benchmarks.rig import callers, sites
 
 ORDER = {"order_id": "W-7"}
@@ -34,6 +36,18 @@ def idle(site, seconds=30):
     site.stop()
 
 
+def storage(site):
+    with psycopg.connect(site.env["BIZBUDDY_DATABASE_URL"]) as database:
+        runs, events, row_bytes, event_bytes = database.execute(
+            "SELECT count(*), sum(seq), pg_total_relation_size('harness_run'), "
+            "pg_total_relation_size('harness_event') FROM harness_run"
+        ).fetchone()
+    print(
+        f"{runs:,} runs. With indexes, each has a row of {row_bytes // runs:,} bytes "
+        f"and {events / runs:.0f} events of {event_bytes // runs:,} bytes in all."
+    )
+
+
 def main():
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("--seconds", type=int, default=6)
@@ -48,9 +62,12 @@ def main():
         site.serve("--processes", "1" if wanted.sqlite else "2")
         for minute in range(wanted.soak):
             measure(site, f"Minute {minute + 1}", "quick-refund", ORDER, 32, 59, 1)
+        if not wanted.soak:
+            measure(site, "Refund, 32 callers", "quick-refund", ORDER, 32, seconds, passes)
+        if not wanted.sqlite:
+            storage(site)
         if wanted.soak:
             return
-        measure(site, "Refund, 32 callers", "quick-refund", ORDER, 32, seconds, passes)
         measure(site, "Refund, 1 caller", "quick-refund", ORDER, 1, seconds, passes)
         measure(site, "20 steps, 8 callers", "twenty", {"n": 0}, 8, seconds, passes)
         measure(
