@@ -99,14 +99,11 @@ FOR_OPERATORS = """
 /api/v1/changes/log?kind=released
 /api/v1/changes/log?start={day}&end={day}
 /agents/{a}/prompts/
-/agents/{a}/quotas/
-/changes/{change}/runs/
 /alerts/
 /costs/
 /memories/
 /tools/
 /api/v1/agents/{a}/prompts
-/api/v1/agents/{a}/quotas
 /api/v1/alerts
 /api/v1/costs
 /api/v1/memories
@@ -114,6 +111,7 @@ FOR_OPERATORS = """
 /health
 """
 FOR_ADMINS = """
+/agents/{a}/quotas/
 /audit/
 /audit/?agent={a}
 /audit/masking/
@@ -123,6 +121,7 @@ FOR_ADMINS = """
 /plugins/
 /quotas/
 /runs/{run}/evidence/
+/api/v1/agents/{a}/quotas
 /api/v1/audit/events
 /api/v1/audit/events?agent={a}
 /api/v1/people

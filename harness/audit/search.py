@@ -41,6 +41,7 @@ COLUMNS = (
     "resources",
     "payload",
 )
+RUNS_AT_ONCE = 200
 MOST_RUNS_READ = 2000  # for one page; its `next` goes on from there
 _CURSOR = re.compile(r"(\d{1,18})\.([0-9a-f-]{36})?\.(\d{1,9})")
 _WATERMARK = re.compile(r"\[?REDACTED_[A-Z0-9]+_([0-9a-f]{6})_\d+\]?")
@@ -87,7 +88,7 @@ def page(
     position = Position(int(found[1]), run, int(found[3]))
     items: list[dict[str, Json]] = []
     runs_read: set[str] = set()
-    for item in _merged(auditor, wanted, position, newest_first, min(limit, 200) // 4 + 1):
+    for item in _merged(auditor, wanted, position, newest_first, min(limit, RUNS_AT_ONCE) // 4 + 1):
         if len(items) == limit or len(runs_read) > MOST_RUNS_READ:
             return items, str(position)
         if "seq" in item:
@@ -102,7 +103,7 @@ def page(
 
 def export(auditor: Principal, wanted: Wanted, format: str) -> Iterator[dict[str, Json]]:
     """Everything that matches, oldest first. The export itself goes on the record before it begins."""
-    items = _merged(auditor, wanted, Position(), False, 200)
+    items = _merged(auditor, wanted, Position(), False, RUNS_AT_ONCE)
     asked = {
         name: subject_digest(x) if name == "subject" else x for name, x in vars(wanted).items() if x
     }
@@ -179,8 +180,9 @@ def _events(
     if first:
         runs = runs.filter(**{"pk__lte" if newest_first else "pk__gte": first})
     since, until = (moment and moment.timestamp() * 1000 for moment in (wanted.since, wanted.until))
-    every = listing.every(runs, oldest_first=not newest_first, at_once=at_once)
+    every = listing.every(runs, oldest_first=not newest_first, at_once=RUNS_AT_ONCE)
     while batch := list(islice(every, at_once)):
+        at_once = min(2 * at_once, RUNS_AT_ONCE)  # few may match, so the next look goes further
         rows = reader.stored([run.id for run in batch])
         connections.give_back()
         for run in batch:
