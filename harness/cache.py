@@ -3,7 +3,12 @@
 import threading
 import time
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from typing import Any, Generic, TypeVar
+
+from django.db import connection
+
+from harness.models import connections
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -23,7 +28,11 @@ class Fresh(Generic[K, V]):
     def __call__(self, key: K) -> V:
         entry = self._entries.get(key)
         if entry is None or entry[0] < time.monotonic():
-            with self._loading:  # one query, however many callers find it stale together
+            # One query, however many find it stale together. A transaction can't give its
+            # connection back to wait, so it makes its own.
+            with (
+                nullcontext() if connection.in_atomic_block else connections.in_turn(self._loading)
+            ):
                 entry = self._entries.get(key)
                 if entry is None or entry[0] < time.monotonic():
                     entries = self._entries

@@ -106,7 +106,7 @@ def _claim(names: list[str]) -> list[Chore]:
         f"WHERE due_at <= %s AND name IN ({', '.join(['%s'] * len(names))}) RETURNING *"
     )
     pairs = [x for name, at in zip(names, again, strict=True) for x in (name, moment(at))]
-    return list(Chore.objects.raw(statement, [*pairs, moment(now), *names]))
+    return connections.returned(Chore.objects.raw(statement, [*pairs, moment(now), *names]))
 
 
 class Chores:

@@ -68,7 +68,7 @@ def claim(
         f"LIMIT %s {skipping}) UPDATE {table} SET owner = %s, wake_at = NULL "
         "WHERE id IN (SELECT id FROM free) RETURNING *"
     )
-    return list(Run.objects.raw(statement, [*parameters, most, owner]))
+    return connections.returned(Run.objects.raw(statement, [*parameters, most, owner]))
 
 
 def put_back(owner: str, runs: Collection[Run]) -> None:

@@ -134,7 +134,7 @@ class Worker:
 
     def take(self, run_ids: Sequence[str] | None = None) -> int:
         """Claim ready runs and drive them. Those that there is no room for stay due."""
-        with self._claiming, connections.borrowed():
+        with connections.in_turn(self._claiming), connections.borrowed():
             full = [
                 agent
                 for agent, count in tuple(self._by_agent.items())
@@ -177,7 +177,7 @@ class Worker:
         return taken
 
     def take_suspect(self) -> None:
-        with self._claiming, connections.borrowed():
+        with connections.in_turn(self._claiming), connections.borrowed():
             if self._suspect is None and not self.draining:
                 self._drive_all(claims.claim(self.id, 1, suspects=True, skills=self._skills()))
 

@@ -63,7 +63,7 @@ class Places:
     def _ask_for_more(self) -> bool:
         """One of them is the caller's."""
         limit = self.limit
-        with self._lock:
+        with connections.in_turn(self._lock):
             with suppress(IndexError):
                 self._free.pop()  # another thread has just asked
                 return True
@@ -102,7 +102,7 @@ class Places:
         self._renewed_at = time.monotonic()
 
     def _keep_spare(self, most: int) -> None:
-        with self._lock, connections.borrowed():
+        with connections.in_turn(self._lock), connections.borrowed():
             with suppress(IndexError):
                 while len(self._free) > most:
                     self._free.pop()

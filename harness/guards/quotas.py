@@ -77,7 +77,7 @@ def add_use(agent: str, name: str, amount: int) -> None:
 
 def may_retry(agent: str) -> bool:
     limit, key = of(agent).retries_per_minute, (agent, _TICKETS, this_minute())
-    with _ticket_lock:
+    with connections.in_turn(_ticket_lock):
         held_for, left, ran_out_at = _tickets.get(agent, (key, 0, -1))
         left, ran_out_at = (left, ran_out_at) if held_for == key else (0, -1)
         if not left and ran_out_at != limit:

@@ -1,12 +1,17 @@
 """How the harness holds database connections: briefly, and without blocking other runs."""
 
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from django.db import InterfaceError, InternalError, OperationalError, connection, connections
+from django.db.models import Model
+from django.db.models.query import RawQuerySet
+
+M = TypeVar("M", bound=Model)
 
 OUTAGE = (OperationalError, InterfaceError, InternalError)
 """The database is away for now. Nothing is wrong with what was asked of it.
@@ -32,6 +37,18 @@ def borrowed() -> Iterator[None]:
         give_back()
 
 
+@contextmanager
+def in_turn(lock: threading.Lock) -> Iterator[None]:
+    """For a lock whose holder may need the database, so that those who wait can't drain the pool."""
+    if not lock.acquire(blocking=False):
+        give_back()
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 def is_postgresql() -> bool:
     return connection.vendor == "postgresql"
 
@@ -51,6 +68,12 @@ def wait_for_sqlite_cooperatively(connection: Any, **_: Any) -> None:
     """SQLite's own busy timeout would freeze every greenlet, the heartbeat included."""
     if connection.vendor == "sqlite" and _retry_while_locked not in connection.execute_wrappers:
         connection.execute_wrappers.append(_retry_while_locked)
+
+
+def returned(rows: "RawQuerySet[M]") -> list[M]:
+    """Of a statement with RETURNING, which SQLite commits only as its last row is read."""
+    found: list[M] = _retry_while_locked(lambda: list(rows.iterator()))
+    return found
 
 
 def _retry_while_locked(execute: Callable[..., Any], *arguments: Any) -> Any:
