@@ -66,7 +66,11 @@ def connect_directly(**options: Any) -> None:
 
 def wait_for_sqlite_cooperatively(connection: Any, **_: Any) -> None:
     """SQLite's own busy timeout would freeze every greenlet, the heartbeat included."""
-    if connection.vendor == "sqlite" and _retry_while_locked not in connection.execute_wrappers:
+    if connection.vendor != "sqlite":
+        return
+    # A transaction that has read can't wait to write: the writer ahead waits for it to end.
+    connection.transaction_mode = connection.transaction_mode or "IMMEDIATE"
+    if _retry_while_locked not in connection.execute_wrappers:
         connection.execute_wrappers.append(_retry_while_locked)
 
 
