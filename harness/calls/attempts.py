@@ -22,7 +22,6 @@ from harness.values import Json
 
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.2, 30.0
 LONGEST_RETRY_AFTER = 600.0
-MAX_MESSAGE = 1000
 CIRCUIT_LOOKS_AGAIN_MS = 3000
 
 Perform: TypeAlias = Callable[[Attempt], Entry]
@@ -107,9 +106,8 @@ def ask_operator(
 
 
 def error_of(failure: Failure) -> Error:
-    cut = "…" if len(failure.message) > MAX_MESSAGE else ""
-    message = failure.message[:MAX_MESSAGE].encode(errors="replace").decode()
-    return {"type": failure.type.value, "message": message + cut}
+    message = failure.message.encode(errors="replace").decode()
+    return {"type": failure.type.value, "message": message}
 
 
 def _wait_to_retry(context: Context, address: str, terms: Terms, call: Call, error: Error) -> None:

@@ -20,6 +20,7 @@ from harness.net.keys import keyring
 from harness.threads import now_ms
 
 ACCEPT_PATIENCE = 3.0
+MAX_MESSAGE = 1000
 
 log = logging.getLogger(__name__)
 
@@ -81,6 +82,9 @@ class Journal:
             known.learn(entry.payload, marks)
         if known.policy.rules and "estimate" not in entry.payload and "model" not in entry.usage:
             known.learn_from_rules(entry.payload.get("input") or entry.payload.get("output"))
+        if error := entry.payload.get("error"):
+            message = known.shortened(error["message"], MAX_MESSAGE)
+            entry.payload = {**entry.payload, "error": {**error, "message": message}}
         if known.caught:
             self._raise_alert()
         if known.unrecorded:

@@ -70,7 +70,7 @@ def main() -> None:
             kind = "SERVER_ERROR"
             answer = {"result": (_search if "top" in question else _replace)(client, **question)}
         except Exception as error:
-            answer = {"type": kind, "error": str(getattr(error, "message", error))[:500]}
+            answer = {"type": kind, "error": str(getattr(error, "message", error))}
         print(json.dumps(answer), flush=True)
 
 

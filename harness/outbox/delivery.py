@@ -18,7 +18,7 @@ from harness import threads
 from harness.errors import Failure
 from harness.models import Letter, connections, ids
 from harness.models.letters import Bulletin
-from harness.outbox import bulletins, callbacks, mail
+from harness.outbox import bulletins, callbacks, mail, wording
 
 AT_ONCE = 20  # to one receiver of callbacks
 BATCH = 1000
@@ -137,7 +137,9 @@ def _attempt(service: _Service, item_id: str, due_at: datetime) -> None:
         raise
     except Exception as failure:
         known = failure if isinstance(failure, Failure) else None
-        error = known.message[:500] if known else f"unexpected {type(failure).__name__}"
+        error = (
+            wording.masked(known.message, 500) if known else f"unexpected {type(failure).__name__}"
+        )
         pause = min(2 ** (attempts - 1), service.longest_pause)
         asked_for = min((known and known.retry_after) or 0, 3600)
         if attempts < service.most_attempts and not getattr(item, "test", False):

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from harness.privacy.detection import Found
 
+LONGEST = 12  # %F0%9F%98%80
 # Each match stands for one character.
 _ESCAPE = re.compile(
     r"""%(?:[0-7]H|[CDcd]H%HH|[Ee]H(?:%HH){2}|[Ff]H(?:%HH){3})

@@ -14,6 +14,7 @@ from harness.values import HIDDEN, Json, Mark
 PLACEHOLDER = re.compile(r"\[REDACTED_[A-Z0-9]+_[0-9a-f]{6}_\d+\]")
 
 _SHORTEST_NUMBER = 7
+_LONGEST_BY_LOOK = 254  # an email address
 _PAIRED = "="
 _HOLDS_NUMBERS = re.compile(r"phone|mobile|tel|card|电话|手机|卡", re.IGNORECASE)
 
@@ -166,13 +167,30 @@ class Known:
             if secret in text:
                 given, text = given.replace(secret, HIDDEN), text.replace(secret, HIDDEN)
                 self.caught.add("a secret")
+        text = self._replaced(text, spans) if (spans := self._spans(text, level, field)) else text
+        return given if self.policy.shadow else text
+
+    def _spans(self, text: str, level: Level, field: str) -> list[detection.Found]:
         spans = _by_look(text, level, field)
         if level >= Level.KNOWN:
             spans += [detection.Found(start, end, "") for start, end in self._search.spans(text)]
         if escapes.are_in(text):
             spans += escapes.beneath(text, lambda plain: self._with_kinds(plain, level))
-        text = self._replaced(text, spans) if spans else text
-        return given if self.policy.shadow else text
+        return spans
+
+    def shortened(self, text: str, most: int, mark: str = "…") -> str:
+        """Never cut inside something to mask: nothing would find its first half again."""
+        if len(text) <= most:
+            return text
+        longest = max([self.longest, _LONGEST_BY_LOOK, *map(len, self.policy.secrets)])
+        near = text[: most + longest * escapes.LONGEST]
+        spans = [(start, end) for start, end, _ in self._spans(near, Level.ALL, "")]
+        for secret in self.policy.secrets:
+            spans += (found.span() for found in re.finditer(re.escape(secret), near))
+        for start, end in sorted(spans, reverse=True):
+            if start < most < end:
+                most = start
+        return text[:most] + mark
 
     def _with_kinds(self, plain: str, level: Level) -> Iterator[detection.Found]:
         """An escaped value gets a placeholder of its own, so that it is restored as it was."""

@@ -10,6 +10,7 @@ from harness.dsl import plan
 from harness.net import http
 from harness.net.pool import pool_for
 from harness.net.secrets import VARIABLES, Secrets
+from harness.privacy.known import Known
 from harness.tools import urls
 from harness.values import Json
 
@@ -91,4 +92,4 @@ def _text(html: str) -> str:
     reader.feed(html)
     reader.close()
     text = " ".join("".join(reader.parts).split())
-    return text if len(text) <= MOST_TEXT else f"{text[:MOST_TEXT]} [the rest of the page is cut]"
+    return Known("").shortened(text, MOST_TEXT, " [the rest of the page is cut]")

@@ -5,7 +5,7 @@ from tests.integration.pages.visitor import visit
 from tests.support.agents import read
 from tests.support.loops import PLACEHOLDER, prompts
 from tests.support.shop import EMAIL
-from tests.support.stub import chat
+from tests.support.stub import Answer, chat
 from tests.support.trail import configure, refunded, searched
 
 ADDRESS = "12 Larkspur Lane"
@@ -148,3 +148,25 @@ def test_a_reveal_needs_a_role_and_a_reason_and_is_recorded(world, who):
     (act,) = searched(world, kind="revealed")
     assert (act["actor"], act["run_id"]) == (who, run["run_id"])
     assert act["summary"].startswith("Complaint from [REDACTED_EMAIL_")
+
+
+@pytest.mark.parametrize(
+    "value", [ADDRESS, "12%20Larkspur%20Lane", "larkspur.lin@example.org", "4111 1111 1111 1111"]
+)
+def test_a_long_error_is_not_cut_inside_a_personal_value(world, value):
+    world.shop.on("/look", {"address": ADDRESS})
+    said = len(f"{world.shop.url.removeprefix('http://')} answered 400 Bad Request: ")
+    complaint = "x" * (1000 - said - len(value) + 1) + f" {value} is blocked"
+    world.shop.on("/send", Answer(complaint.encode(), 400))
+    personal = "personal: [address]\noutput_schema: {address: string}"
+    world.agent(
+        """
+        - {id: look, type: tool_call, tool: look}
+        - {id: send, type: tool_call, tool: send, needs: [look]}
+        """,
+        look=read("look", personal).replace("PUBLIC", "PII"),
+        send=read("send"),
+    )
+    run = world.invoke("a")
+    assert run["error"]["message"].endswith("x …")
+    assert value[:9] not in str(world.events(run))
