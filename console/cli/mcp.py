@@ -93,13 +93,13 @@ def _offered(connection: dict[str, Json], rules: config.Egress) -> dict[str, Jso
     trial, problems = _compiled("server", _text(_new("server", "server", connection)))
     if problems or not trial:
         raise click.ClickException("; ".join(problem.message for problem in problems))
-    secrets = Secrets()
     try:
-        rendered = trial.connection.render({"var": VARIABLES, "secret": secrets})
-        with closing(Client(rendered, quiet=False)) as client:
-            return client.tools(Terms(time.time() + _PATIENCE, rules, secrets))
+        with Secrets() as secrets:
+            rendered = trial.connection.render({"var": VARIABLES, "secret": secrets})
+            with closing(Client(rendered, quiet=False)) as client:
+                return client.tools(Terms(time.time() + _PATIENCE, rules, secrets))
     except Failure as failure:
-        raise click.ClickException(secrets.hide(failure.message)) from None
+        raise click.ClickException(failure.message) from None
 
 
 def _new(name: str, theirs: str, connection: dict[str, Json], about: str = "") -> dict[str, Json]:

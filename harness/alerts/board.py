@@ -5,6 +5,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
+from harness.access import visibility
 from harness.access.principals import May, Principal
 from harness.alerts import silences
 from harness.errors import Conflict, NotFound
@@ -15,7 +16,7 @@ from harness.models.alerts import Alert
 def _of(viewer: Principal) -> QuerySet[Alert]:
     """An alert without a tenant may count any tenant's runs, so it isn't a tenant's to see."""
     viewer.require(May.READ)
-    return Alert.objects.filter(tenant=viewer.tenant) if viewer.tenant else Alert.objects.all()
+    return Alert.objects.filter(visibility.own_tenant(viewer))
 
 
 def visible_to(viewer: Principal, status: str | None = None) -> QuerySet[Alert]:

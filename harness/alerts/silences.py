@@ -7,6 +7,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
+from harness.access import visibility
 from harness.access.principals import May, Principal
 from harness.dsl import durations
 from harness.dsl.config_alerts import EVENTS
@@ -37,7 +38,7 @@ def marked(alerts: QuerySet[Alert]) -> QuerySet[Alert]:
 
 def visible_to(viewer: Principal) -> QuerySet[Silence]:
     viewer.require(May.READ)
-    return _in_force().filter(tenant=viewer.tenant) if viewer.tenant else _in_force()
+    return _in_force().filter(visibility.own_tenant(viewer))
 
 
 def add(

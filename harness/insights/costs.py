@@ -8,6 +8,7 @@ from decimal import Decimal
 from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
+from harness.access import visibility
 from harness.access.principals import May, Principal
 from harness.errors import Invalid
 from harness.insights.health import Window
@@ -33,7 +34,7 @@ _EPOCH = date(1970, 1, 1).toordinal()
 
 def _visible_to(viewer: Principal) -> QuerySet[Cost]:
     viewer.require(May.READ)
-    return Cost.objects.filter(tenant=viewer.tenant) if viewer.tenant else Cost.objects.all()
+    return Cost.objects.filter(visibility.own_tenant(viewer))
 
 
 def report(

@@ -35,16 +35,7 @@ def write(folder, files):
 
 
 def python(installation, *arguments, expect=0, **variables):
-    done = subprocess.run(
-        [sys.executable, *arguments],
-        capture_output=True,
-        text=True,
-        env=installation.env | variables,
-        cwd=installation.folder,
-        timeout=90,
-        check=False,
-    )
-    assert done.returncode == expect, done.stdout + done.stderr
+    done = installation.python(*arguments, expect=expect, **variables)
     assert expect or not done.stderr, done.stderr
     return done.stdout + done.stderr
 

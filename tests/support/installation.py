@@ -45,9 +45,9 @@ class Installation(Api):
         self.processes, self.tokens = [], {}
         self.log = folder / "processes.log"
 
-    def command(self, *arguments, stdin="", expect=0, **variables):
+    def python(self, *arguments, stdin="", expect=0, **variables):
         done = subprocess.run(
-            [*COMMAND, *map(str, arguments)],
+            [sys.executable, *map(str, arguments)],
             input=stdin,
             capture_output=True,
             text=True,
@@ -57,16 +57,17 @@ class Installation(Api):
             check=False,
         )
         assert done.returncode == expect, done.stdout + done.stderr
+        return done
+
+    def command(self, *arguments, **options):
+        done = self.python(*COMMAND[1:], *arguments, **options)
         assert "Traceback" not in done.stderr, done.stderr
         return done
 
     def set_up(self, files=None, people=()):
         """Add the cast, of whom `people` can sign in, and release the shop's config."""
         given = json.dumps([shop.CAST, shop.PASSWORD, list(people)])
-        printed = subprocess.check_output(
-            [sys.executable, "-c", _ADD_CAST], input=given, text=True, env=self.env
-        )
-        self.tokens = json.loads(printed)
+        self.tokens = json.loads(self.python("-c", _ADD_CAST, stdin=given).stdout)
         self.release(shop.CONFIG | (files or {}))
         return self
 
