@@ -1,4 +1,4 @@
-"""Django's settings. Everything that a user sets is an environment variable: see docs/settings.md."""
+"""Django's settings. A user sets only environment variables: see docs/reference/settings.md."""
 
 import sys
 from datetime import timedelta

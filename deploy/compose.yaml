@@ -1,4 +1,4 @@
-# One host: BizBuddy, PostgreSQL and Redis. Settings go in .env beside this file; see docs/deploying.md.
+# One host: BizBuddy, PostgreSQL and Redis. Settings go in .env beside this file; see docs/how-to/deploy.md.
 
 x-bizbuddy: &bizbuddy
   image: localhost/bizbuddy

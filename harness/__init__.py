@@ -1,4 +1,4 @@
-"""The runtime of BizBuddy. It knows nothing of pages or requests. See docs/python.md.
+"""The runtime of BizBuddy. It knows nothing of pages or requests. See docs/reference/python.md.
 
 Importing this package loads nothing else, so that the compiler starts without Django. Each
 public name is loaded when it is first used.

@@ -1,4 +1,4 @@
-# A Prometheus for BizBuddy, or the two entries to add to yours. See docs/monitoring.md.
+# A Prometheus for BizBuddy, or the two entries to add to yours. See docs/how-to/monitor.md.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s

@@ -26,7 +26,7 @@ tests:
           - exp_labels: {job: bizbuddy, agent: refund, severity: page}
             exp_annotations:
               summary: "30% of the runs of refund fail or fall back."
-              runbook: docs/monitoring.md#bizbuddyagentfailing
+              runbook: docs/how-to/monitor.md#bizbuddyagentfailing
       - {alertname: BizBuddyAgentFailing, eval_time: 25m, exp_alerts: []}
 
   - name: seven runs are too few to judge, however many servers report them
@@ -89,7 +89,7 @@ tests:
           - exp_labels: {job: bizbuddy, severity: page}
             exp_annotations:
               summary: "Runs wait over a minute for a worker, no worker is alive, or no server answers."
-              runbook: docs/monitoring.md#bizbuddyrunsnotmoving
+              runbook: docs/how-to/monitor.md#bizbuddyrunsnotmoving
       - {alertname: BizBuddyRunsNotMoving, eval_time: 13m, exp_alerts: []}
 
   - name: no worker, for longer than a restart
@@ -107,7 +107,7 @@ tests:
           - exp_labels: {job: bizbuddy, severity: page}
             exp_annotations:
               summary: "Runs wait over a minute for a worker, no worker is alive, or no server answers."
-              runbook: docs/monitoring.md#bizbuddyrunsnotmoving
+              runbook: docs/how-to/monitor.md#bizbuddyrunsnotmoving
 
   - name: one server down is not an outage, but both are
     interval: 1m
@@ -124,7 +124,7 @@ tests:
           - exp_labels: {job: bizbuddy, severity: page}
             exp_annotations:
               summary: "Runs wait over a minute for a worker, no worker is alive, or no server answers."
-              runbook: docs/monitoring.md#bizbuddyrunsnotmoving
+              runbook: docs/how-to/monitor.md#bizbuddyrunsnotmoving
 
   - name: writes in doubt that nobody settles
     interval: 1m
@@ -145,5 +145,5 @@ tests:
           - exp_labels: {job: bizbuddy, reason: write_in_doubt, severity: ticket}
             exp_annotations:
               summary: "Runs that wait for an operator (write_in_doubt): 3."
-              runbook: docs/monitoring.md#bizbuddyrunsneedattention
+              runbook: docs/how-to/monitor.md#bizbuddyrunsneedattention
       - {alertname: BizBuddyRunsNeedAttention, eval_time: 24m, exp_alerts: []}

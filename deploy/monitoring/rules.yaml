@@ -18,7 +18,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "{{ $value | humanizePercentage }} of the runs of {{ $labels.agent }} fail or fall back."
-          runbook: docs/monitoring.md#bizbuddyagentfailing
+          runbook: docs/how-to/monitor.md#bizbuddyagentfailing
 
       - alert: BizBuddyRunsNotMoving
         expr: |
@@ -29,7 +29,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: Runs wait over a minute for a worker, no worker is alive, or no server answers.
-          runbook: docs/monitoring.md#bizbuddyrunsnotmoving
+          runbook: docs/how-to/monitor.md#bizbuddyrunsnotmoving
 
       - alert: BizBuddyRunsNeedAttention
         expr: max by (job, reason) (bizbuddy_runs_needing_attention) > 0
@@ -37,4 +37,4 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "Runs that wait for an operator ({{ $labels.reason }}): {{ $value }}."
-          runbook: docs/monitoring.md#bizbuddyrunsneedattention
+          runbook: docs/how-to/monitor.md#bizbuddyrunsneedattention

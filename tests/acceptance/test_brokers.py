@@ -29,7 +29,7 @@ def site(rabbitmq, installation):
 
 
 def send(site, order, **options):
-    """As docs/api.md has a caller do it."""
+    """As docs/reference/api.md has a caller do it."""
     message = {"token": site.token("carl"), "agent": "refund", "input": {"order_id": order}}
     confirmed = {"confirm_publish": True}
     broker = site.env["BIZBUDDY_BROKER_URL"]

@@ -197,7 +197,10 @@ def test_serve_explains_an_address_that_it_cannot_use(command):
 
 
 def test_the_manuals_evals_pass_and_a_regression_fails_the_command(installation):
-    files = {path: data.decode() for path, data in files_of(PAGES["docs/evals.md"]).items()}
+    files = {
+        path: data.decode()
+        for path, data in files_of(PAGES["docs/how-to/test-a-change.md"]).items()
+    }
     installation.set_up(files)
     arguments = ("eval", "goodwill", "--config", installation.config, "--junit", "evals.xml")
     assert installation.command(*arguments).stdout.endswith("2 passed.\n")

@@ -13,7 +13,7 @@ from tests import environment
 from tests.support import shop
 from tests.support.waiting import eventually
 
-MANUAL = (Path(__file__).parents[2] / "docs/python.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/how-to/embed-in-python.md").read_text()
 SCRIPTS = re.findall(r"```python\n((?:(?!```).)*)```\n\n```text\n(.*?)```", MANUAL, re.DOTALL)
 TESTS = [x for x in re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL) if "def test_" in x]
 

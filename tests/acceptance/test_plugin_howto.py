@@ -24,7 +24,7 @@ def test_the_how_to_leads_from_an_empty_folder_to_a_released_plugin(installation
         env = installation.env | author | {"PATH": path}
         return subprocess.check_output(["bash", "-ec", script], cwd=folder, env=env, text=True)
 
-    page, config = PAGES["docs/plugins.md"], tmp_path / "config"
+    page, config = PAGES["docs/how-to/write-a-plugin.md"], tmp_path / "config"
     start, finish = blocks(page, "sh")
     assert "Hello, Ada!" in shell(start, tmp_path)
     files = {re.match(r"# (\S+)", x)[1]: x for x in blocks(page, "(?:yaml|py)")}

@@ -19,7 +19,9 @@ from tests.support.servers import Server, program
 from tests.support.stub import Answer, chat
 from tests.unit.test_docs_yaml import PAGES, files_of
 
-FILES = {name: text.decode() for name, text in files_of(PAGES["docs/retrieval.md"]).items()}
+FILES = {
+    name: text.decode() for name, text in files_of(PAGES["docs/how-to/connect-a-system.md"]).items()
+}
 TOPICS = ("refund", "delivery", "warranty")
 
 

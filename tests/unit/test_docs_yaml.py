@@ -16,11 +16,16 @@ PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
     for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 }
-EXPRESSIONS = PAGES["docs/expressions.md"]
+EXPRESSIONS = PAGES["docs/reference/expressions.md"]
 
 
 def blocks(page, language):
     return [dedent(x) for x in re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)]
+
+
+def names_in(name):
+    """The words that a page sets as code."""
+    return set(re.findall(r"\w+", " ".join(re.findall(r"`+([^`]+)`+", PAGES[name]))))
 
 
 def files_of(page):
@@ -41,7 +46,7 @@ def test_the_files_of_a_page_compile_together(name):
 
 
 def test_every_example_of_the_reference_is_a_complete_file():
-    page = PAGES["docs/yaml.md"]
+    page = PAGES["docs/reference/yaml.md"]
     assert len(files_of(page)) == len(blocks(page, "yaml")) > 0
 
 
@@ -57,10 +62,9 @@ def test_the_reference_names_every_method_and_function():
     assert named == {*methods.METHODS, *methods.FUNCTIONS}
 
 
-def test_the_manual_names_every_key():
+def test_the_reference_names_every_key():
     keys = set()
     for model in config.FILES.values():
         schema = model.model_json_schema()
         keys.update(*(part["properties"] for part in (schema, *schema.get("$defs", {}).values())))
-    code = " ".join(re.findall(r"`+([^`]+)`+", "".join(PAGES.values())))
-    assert keys - set(re.findall(r"\w+", code)) == set()
+    assert keys - names_in("docs/reference/yaml.md") == set()

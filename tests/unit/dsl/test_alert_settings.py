@@ -64,7 +64,8 @@ def test_a_route_for_an_unknown_agent_is_a_mistake():
     assert str(problem) == "bizbuddy.yaml:1:31: unknown agent 'refnd'; did you mean 'refund'?"
 
 
-def test_the_page_on_alerts_names_every_key_and_event():
+def test_the_reference_names_every_key_and_event():
     sections = (config_alerts.Alerts, config_alerts.Channel, config_alerts.Route)
     names = [*config_alerts.EVENTS, *(key for each in sections for key in each.model_fields)]
-    assert [name for name in names if f"`{name}`" not in PAGES["docs/alerts.md"]] == []
+    reference = PAGES["docs/reference/yaml.md"] + PAGES["docs/reference/monitoring.md"]
+    assert [name for name in names if f"`{name}`" not in reference] == []
