@@ -30,7 +30,7 @@ def test_the_settings_page_names_every_variable():
             r'\b(?:text|url|path|count|switch|days|pairs|percent|choice)\("([A-Z_]+)"', source
         )
     )
-    named = set(re.findall(r"`(?:BIZBUDDY_)?([A-Z_]+)`", PAGES["docs/reference/settings.md"]))
+    named = set(re.findall(r"`BIZBUDDY_([A-Z_]+)`", PAGES["docs/reference/settings.md"]))
     assert read - named == {"DEMO"}  # which `bizbuddy demo` sets for its server
 
 
