@@ -135,9 +135,7 @@ class Journal:
     def commit(self, projection: Projection, *, announce: bool = False) -> None:
         """Raises Behind, LostRun or Duplicate if nothing was stored."""
         projection.seq, projection.head = self.seq, self._head
-        ends = projection.ended_at is not None and any(
-            e.kind == Kind.RUN_ENDED for e in self._pending
-        )
+        ends = bool(projection.ended_at) and Kind.RUN_ENDED in [e.kind for e in self._pending]
         write = Write(self.identity, self.fence, projection, self._pending, self.also, ends)
         write.announce, projection.billed = announce, self._billed
         if ends or not projection.owner:

@@ -21,7 +21,9 @@ class Prepared:
         self._ready = Descriptor(self._pq.socket)
         self._names: dict[str, bytes] = {}
 
-    def value_of(self, statement: str, parameters: Sequence[bytes]) -> bytes:
+    def value_of(
+        self, statement: str, parameters: Sequence[bytes | None], binary: Sequence[bool]
+    ) -> bytes:
         """The first column of its one row."""
         libpq = self._pq
         try:
@@ -34,7 +36,7 @@ class Prepared:
                 libpq.send_prepare(name, statement.encode())
                 self._result()
                 self._names[statement] = name
-            libpq.send_query_prepared(name, parameters)
+            libpq.send_query_prepared(name, parameters, binary)
             value: bytes = self._result().get_value(0, 0)
         except errors.Error:
             with self._database.wrap_database_errors:

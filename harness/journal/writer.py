@@ -1,7 +1,9 @@
 """Group commit: one writer per process stores whatever is pending in one transaction."""
 
+import os
 import threading
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from django.db import Error, connection, transaction
@@ -20,8 +22,30 @@ _Pending: TypeAlias = tuple[Write, Promise[bool | Exception]]
 _thread = threading.local()
 
 
+@dataclass(slots=True)
+class _Lane:
+    """The writer's PostgreSQL connection. A run that is alone uses it itself, to save two waits."""
+
+    in_use: threading.Lock = field(default_factory=threading.Lock)
+    prepared: Prepared | None = None
+    is_quiet: bool = False  # the last batch was of one
+
+
+_lane = _Lane()
+os.register_at_fork(after_in_child=_lane.__init__)  # type: ignore[misc]
+
+
 def commit(write: Write) -> bool:
     """Returns after the commit: True if it was stored, False if its fence no longer held."""
+    if _lane.is_quiet and not write.also and _lane.in_use.acquire(False):
+        prepared, _lane.prepared = _lane.prepared, None  # it is put back only if it is sound
+        try:
+            if prepared:
+                won = batch_postgresql.store(prepared, [write])
+                _lane.prepared = prepared
+                return bool(won)
+        finally:
+            _lane.in_use.release()
     answer: Promise[bool | Exception] = Promise()
     _batcher.add((write, answer))
     if isinstance(result := answer.get(), Exception):
@@ -32,9 +56,11 @@ def commit(write: Write) -> bool:
 def _handle(pending: list[_Pending]) -> None:
     by_run = {entry[0].identity.id: entry for entry in reversed(pending)}
     try:
-        won = _store([by_run[run_id][0] for run_id in sorted(by_run)])
+        with _lane.in_use:
+            prepared, _lane.prepared = _lane.prepared or _connect(), None
+            won = _store(prepared, [by_run[run_id][0] for run_id in sorted(by_run)])
+            _lane.prepared, _lane.is_quiet = prepared, bool(prepared) and len(pending) == 1
     except Exception as error:
-        _thread.prepared = None
         with suppress(Error):
             connection.close()
         if len(pending) > 1 and _may_be_of_one_write(error):
@@ -56,8 +82,7 @@ def _may_be_of_one_write(error: Exception) -> bool:
     return state.startswith(("54", "XX")) or not isinstance(error, connections.OUTAGE)
 
 
-def _store(batch: list[Write]) -> set[str]:
-    prepared = getattr(_thread, "prepared", None) or _connect()
+def _store(prepared: Prepared | None, batch: list[Write]) -> set[str]:
     if prepared and not [write for write in batch if write.also]:
         return batch_postgresql.store(prepared, batch)
     with transaction.atomic():
@@ -69,13 +94,13 @@ def _store(batch: list[Write]) -> set[str]:
 
 
 def _connect() -> Prepared | None:
-    if not hasattr(_thread, "prepared"):
+    if not hasattr(_thread, "is_direct"):
         connections.connect_directly(**batch_postgresql.CONNECTION_OPTIONS)
-        _thread.prepared = None
-    if connections.is_postgresql():
-        _thread.prepared = Prepared(databases["default"])
-    prepared: Prepared | None = _thread.prepared
-    return prepared
+        _thread.is_direct = True
+    if not connections.is_postgresql():
+        return None
+    connection.close()  # a run may have left it broken, or in the middle of a statement
+    return Prepared(databases["default"])
 
 
 _batcher = Batcher(_handle, MAX_BATCH)

@@ -9,13 +9,11 @@ import subprocess
 import psycopg
 import pytest
 
-from tests import environment
 from tests.support import servers
+from tests.support.backends import on_postgresql, on_sqlite
 from tests.support.stub import Answer
 from tests.support.waiting import eventually
 
-on_sqlite = pytest.mark.skipif(environment.ON_SERVERS, reason="this is about the SQLite file")
-on_postgresql = pytest.mark.skipif(not environment.ON_SERVERS, reason="needs TEST_BACKEND=servers")
 NOTICE = "was restored from a backup"
 FILE = "bizbuddy.sqlite3"
 

@@ -5,21 +5,22 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
-from django.db import OperationalError
+from django.db import DataError, OperationalError, connection
 from django.utils import timezone
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from harness.engine import driver
 from harness.errors import BizBuddyError, LostRun
-from harness.journal import actions, reader, writer
+from harness.journal import actions, batch_postgresql, reader, writer
 from harness.journal.events import Entry, Kind
 from harness.journal.journal import Journal
 from harness.journal.writes import Projection, Write
 from harness.models import Action, Event, Run, connections
-from harness.waiting import Promise
+from harness.waiting import Descriptor, Promise
 from tests.support import shop
 from tests.support.agents import HANDLERS, SAGA, SAGA_TOOLS, tool
+from tests.support.backends import on_postgresql
 from tests.support.waiting import eventually
 
 
@@ -111,6 +112,54 @@ def test_of_writers_that_race_from_one_head_one_wins(world, waiting):
     assert first_break(waiting["run_id"]) is None
 
 
+def skip_steps(journal, count=1, address="x", **columns):
+    for _ in range(count):
+        journal.record(Entry(Kind.STEP_SKIPPED, address))
+    journal.commit(Projection("running", owner="me", **columns))
+
+
+@on_postgresql
+@pytest.mark.parametrize("count", [1, batch_postgresql.MOST_LONE_EVENTS + 1])
+@pytest.mark.parametrize("wrong", [{"address": "a\0b"}, {"reason": "x" * 25}])
+def test_text_that_a_column_cannot_hold_is_refused_and_never_cut(world, waiting, count, wrong):
+    before = Event.objects.count()
+    with pytest.raises(DataError):
+        skip_steps(claimed(world, "me"), count, **wrong)
+    assert Event.objects.count() == before
+
+
+@on_postgresql
+def test_a_lone_run_that_is_interrupted_in_its_commit_leaves_the_next_its_own_answer(
+    world, waiting, monkeypatch
+):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    skip_steps(journal := claimed(world, "me"))
+    skip_steps(journal)  # from now on its statement is prepared
+    stale = claimed(world, "me")
+    with connection.cursor() as cursor, monkeypatch.context() as patch:
+        cursor.execute("BEGIN; SELECT FROM harness_run FOR UPDATE")  # so that it has to wait
+        patch.setattr(Descriptor, "wait", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            skip_steps(journal)
+        cursor.execute("COMMIT")
+    eventually(lambda: Run.objects.get().seq == journal.seq)
+    with pytest.raises(LostRun):
+        skip_steps(stale, address="y")
+    assert first_break(waiting["run_id"]) is None
+
+
+@on_postgresql
+def test_a_lone_run_outlasts_the_loss_of_the_writers_connection(world, waiting):
+    skip_steps(journal := claimed(world, "me"))
+    with connection.cursor() as cursor:
+        writers = writer._lane.prepared.connection.info.backend_pid
+        cursor.execute("SELECT pg_terminate_backend(%s, 5000)", [writers])
+    skip_steps(journal)
+    assert (Run.objects.get().seq, first_break(waiting["run_id"])) == (journal.seq, None)
+
+
 def pass_a_limit():
     raise OperationalError from psycopg.errors.ProgramLimitExceeded()
 
@@ -120,19 +169,22 @@ def pass_a_limit():
 )
 def test_one_runs_fault_does_not_fail_the_others_in_its_batch(world, fault, kind):
     world.agent("- {id: ask, type: approval}")
-    for _ in range(2):
+    for _ in range(3):
         world.invoke("a")
     world.worker.stop()
     Run.objects.update(owner="me")
-    good, bad = (Journal.resume(x.run, x.events) for x in driver.load(list(Run.objects.all())))
+    good, bad, also_good = (
+        Journal.resume(x.run, x.events) for x in driver.load(list(Run.objects.all()))
+    )
     bad.also.append(fault)
     batch = [
         (Write(j.identity, j.fence, Projection("running"), [], j.also), Promise())
-        for j in (good, bad)
+        for j in (good, bad, also_good)
     ]
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(writer._handle, batch).result()
-    assert [type(answer.get()) for _, answer in batch] == [bool, kind]
+    with writer._lane.in_use:  # so the one in the middle can't be alone in its batch
+        for pending in batch:
+            writer._batcher.add(pending)
+    assert [type(answer.get()) for _, answer in batch] == [bool, kind, bool]
 
 
 def test_peoples_actions_form_one_chain_however_many_write_at_once(database):
