@@ -21,6 +21,7 @@ from console.api import metrics  # noqa: E402 - only now are the tables loaded
 from console.api.base import problem  # noqa: E402
 from harness.models import connections  # noqa: E402
 
+_ALWAYS = (("Cache-Control", "no-store"), ("X-Content-Type-Options", "nosniff"))
 _resolve = lru_cache(maxsize=1024)(get_resolver().resolve)
 
 
@@ -43,8 +44,16 @@ def _api(environ: Any, start_response: Any) -> Iterable[bytes]:
 
 
 def _send(response: Any, start_response: Any) -> Iterable[bytes]:
-    start_response(f"{response.status_code} {response.reason_phrase}", list(response.items()))
-    return response if response.streaming else [response.content]
+    status, headers = (
+        f"{response.status_code} {response.reason_phrase}",
+        [*response.items(), *_ALWAYS],
+    )
+    if response.streaming:
+        start_response(status, headers)
+        return response  # type: ignore[no-any-return]
+    content = response.content
+    start_response(status, [*headers, ("Content-Length", str(len(content)))])
+    return [content]
 
 
 def application(environ: Any, start_response: Any) -> Iterable[bytes]:

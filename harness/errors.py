@@ -17,7 +17,9 @@ BizBuddyError
   LostRun            another worker owns the run now; stop at once
 """
 
+from collections.abc import Mapping
 from enum import StrEnum
+from typing import Any, Self
 
 
 class BizBuddyError(Exception):
@@ -36,6 +38,12 @@ class Invalid(Refusal):
     def __init__(self, message: str, field: str = "") -> None:
         super().__init__(message)
         self.field = field
+
+    @classmethod
+    def at(cls, field: str, fault: Mapping[str, Any]) -> Self:
+        """From one of pydantic's errors."""
+        complaint = "is not a known field" if fault["type"] == "extra_forbidden" else fault["msg"]
+        return cls(f"'{field}': {complaint}.", field)
 
 
 class CompileError(Invalid):

@@ -56,14 +56,7 @@ class Problem(BaseModel):
 
 
 def answer(body: Json, status: int = 200, media_type: str = "application/json") -> HttpResponse:
-    content = values.encode(body)
-    headers = {
-        "Content-Type": media_type,
-        "Content-Length": str(len(content)),
-        "Cache-Control": "no-store",
-        "X-Content-Type-Options": "nosniff",
-    }
-    return HttpResponse(content, status=status, headers=headers)
+    return HttpResponse(values.encode(body), media_type, status)
 
 
 def fields_of(row: object, shape: type[BaseModel]) -> dict[str, Json]:
@@ -82,7 +75,7 @@ def stream(events: Iterable[tuple[str, Json]]) -> StreamingHttpResponse:
                 else b":\n\n"
             )
 
-    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    headers = {"X-Accel-Buffering": "no"}
     return StreamingHttpResponse(lines(), content_type="text/event-stream", headers=headers)
 
 
@@ -205,8 +198,7 @@ def _malformed(error: ValidationError) -> HttpResponse:
     first = error.errors[0]
     where, *path = first["loc"]
     field = ".".join(map(str, path[1:] if where == "body" else path[-1:])) or str(where)
-    complaint = "is not a known field" if first["type"] == "extra_forbidden" else first["msg"]
-    return problem(422, f"'{field}': {complaint}.", field)
+    return problem(422, str(errors.Invalid.at(field, first)), field)
 
 
 @_handles(HttpError)

@@ -1,10 +1,16 @@
-from django.http import HttpResponse, HttpResponseBase
+from functools import lru_cache
+
+from django.http import HttpResponse, HttpResponseBase, QueryDict
 from ninja import Router
+from ninja.errors import HttpError
+from pydantic import TypeAdapter, ValidationError
 
 from console.api.base import Request, answer, responses, stream, text_of
 from console.api.runs import RunOut, Wait
+from harness import values
 from harness.engine import accept, requests, streams
 from harness.engine.requests import Invocation
+from harness.errors import Invalid
 from harness.outbox import callbacks
 
 router = Router(tags=["Agents"])
@@ -23,24 +29,49 @@ _TRACEPARENT = {
     "description": "W3C Trace Context. The run takes its trace id, unless it is malformed.",
     "schema": {"type": "string"},
 }
+_USUAL_WAIT, _SECONDS = 30, TypeAdapter[float](Wait)
+_WAIT = {"name": "wait", "in": "query", "schema": _SECONDS.json_schema() | {"default": _USUAL_WAIT}}
+_BODY = {
+    "required": True,
+    "content": {"application/json": {"schema": Invocation.model_json_schema()}},
+}
+
+
+@lru_cache(maxsize=64)
+def _wait_in(query: str, default: float) -> float:
+    try:
+        return _SECONDS.validate_python(QueryDict(query).get("wait", default))
+    except ValidationError as error:
+        raise Invalid.at("wait", error.errors()[0]) from None
 
 
 @router.post(
     "/agents/{name}/invoke",
     response=responses(RunOut, 202, 424),
-    openapi_extra={"parameters": [_KEY, _TRACEPARENT], **text_of("text/event-stream")},
+    openapi_extra={
+        "parameters": [_WAIT, _KEY, _TRACEPARENT],
+        "requestBody": _BODY,
+        **text_of("text/event-stream"),
+    },
 )
-def invoke(request: Request, name: str, body: Invocation, wait: Wait = 30) -> HttpResponseBase:
+def invoke(request: Request, name: str) -> HttpResponseBase:
     """Start a run, and wait until it ends or waits for something.
 
     With `Accept: text/event-stream`, its progress and its answer's text are streamed.
     """
-    key = request.META.get("HTTP_IDEMPOTENCY_KEY")
-    wanted = requests.Request.of(body, key, request.META.get("HTTP_TRACEPARENT", ""))
-    if "text/event-stream" in request.META.get("HTTP_ACCEPT", ""):
-        return stream(
-            streams.invoke(request.auth, name, wanted, wait if "wait" in request.GET else 3600)
-        )
+    # Read here, not from the signature: ninja's way costs a twentieth of a short run.
+    try:
+        fields = values.parse(request.body or b"null")
+    except ValueError as error:
+        raise HttpError(400, str(error)) from None
+    if not isinstance(fields, dict):
+        raise Invalid('The body must be a JSON object, such as {"input": {}}.', "body")
+    meta = request.META
+    key, traceparent = meta.get("HTTP_IDEMPOTENCY_KEY"), meta.get("HTTP_TRACEPARENT", "")
+    wanted, query = requests.read_request(fields, key, traceparent), meta.get("QUERY_STRING", "")
+    if "text/event-stream" in meta.get("HTTP_ACCEPT", ""):
+        return stream(streams.invoke(request.auth, name, wanted, _wait_in(query, 3600)))
+    wait = _wait_in(query, _USUAL_WAIT)
     run = accept.invoke(request.auth, name, wanted, wait).present(request.auth.name)
     response = answer(run, _STATUSES.get(run["status"], 424))
     if response.status_code == 202:

@@ -32,8 +32,7 @@ def metrics(request: HttpRequest) -> HttpResponse:
         return problem(503, str(error))
     except OUTAGE:
         return problem(503, "The database is not answering.")
-    headers = {"Content-Length": str(len(text)), "Cache-Control": "no-store"}
-    return HttpResponse(text, "text/plain; version=0.0.4; charset=utf-8", headers=headers)
+    return HttpResponse(text, "text/plain; version=0.0.4; charset=utf-8")
 
 
 def _method(request: HttpRequest) -> str:

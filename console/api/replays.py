@@ -60,7 +60,6 @@ def export_run(request: Request, run_id: str) -> HttpResponse:
     """The run and its version, with pseudonyms, for another installation to import."""
     response = answer(None)
     response.content = transfer.export(request.auth, run_id)
-    response["Content-Length"] = len(response.content)
     return response
 
 

@@ -55,18 +55,14 @@ class Request:
     trace_id: str | None = None
     parent_span: str | None = None
 
-    @classmethod
-    def of(cls, body: Invocation, key: str | None, traceparent: str = "") -> "Request":
-        if key is not None and not 0 < len(key) <= 255:
-            raise Invalid("An Idempotency-Key has from 1 to 255 characters.", "Idempotency-Key")
-        rest = {name: value for name, value in vars(body).items() if value is not None}
-        return cls(rest.pop("input"), rest, key, *(tracing.read(traceparent) or ()))
-
 
 def read_request(fields: Json, key: str | None, traceparent: str = "") -> Request:
     try:
-        return Request.of(Invocation.model_validate(fields), key, traceparent)
+        body = Invocation.model_validate(fields)
     except ValidationError as error:
         first = error.errors()[0]
-        name = ".".join(map(str, first["loc"]))
-        raise Invalid(f"'{name}': {first['msg']}.", name) from None
+        raise Invalid.at(".".join(map(str, first["loc"])), first) from None
+    if key is not None and not 0 < len(key) <= 255:
+        raise Invalid("An Idempotency-Key has from 1 to 255 characters.", "Idempotency-Key")
+    rest = {name: value for name, value in vars(body).items() if value is not None}
+    return Request(rest.pop("input"), rest, key, *(tracing.read(traceparent) or ()))

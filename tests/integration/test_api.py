@@ -152,11 +152,14 @@ def test_a_refusal_is_a_problem_document_that_names_the_field_and_starts_no_run(
         ({"input": {}}, "input.order_id"),
         ({"input": {"order_id": 7}}, "input.order_id"),
         ({"input": []}, "input"),
+        (b"", "body"),
+        (b"[]", "body"),
         (good | {"sesion": "s"}, "sesion"),
         (good | {"session": "s" * 255}, "session"),
     ):
         assert_problem(world.post("carl", INVOKE, body), 422, field)
-    assert_problem(world.post("carl", INVOKE, good, wait=-1), 422, "wait")
+    for wait in (-1, "soon", "nan", ""):
+        assert_problem(world.post("carl", INVOKE, good, wait=wait), 422, "wait")
     assert_problem(world.post("carl", INVOKE, b"{oops"), 400)
     assert_problem(world.post("cody", INVOKE, good), 403)
     assert_problem(world.post("carl", "/agents/nobody/invoke", good), 404)
@@ -188,6 +191,9 @@ def test_plain_curl_works_and_a_run_that_waits_says_where_to_look(world):
     answer = world.call("carl", "POST", INVOKE, {"input": {"order_id": "A-1"}}, as_curl)
     assert (answer.status_code, answer.data["status"]) == (202, "waiting")
     assert answer.headers["Location"] == f"/api/v1/runs/{answer.data['run_id']}"
+    assert answer.headers["Cache-Control"] == "no-store"
+    assert answer.headers["X-Content-Type-Options"] == "nosniff"
+    assert answer.headers["Content-Length"] == str(len(answer.content))
 
 
 def test_a_caller_learns_how_to_call_an_agent_and_nothing_of_its_operation(world):
