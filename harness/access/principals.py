@@ -32,6 +32,9 @@ class May(Enum):
     AUDIT = gettext_noop("reveal and export"), ("auditor", "admin")
     ADMINISTER = gettext_noop("manage people and limits"), ("admin",)
 
+    def __init__(self, words: str, roles: tuple[str, ...]) -> None:
+        self.words, self.roles = words, roles
+
 
 @dataclass(frozen=True, slots=True)
 class Principal:
@@ -42,12 +45,11 @@ class Principal:
     lent_by: str = ""  # the admin who issued the token in use, if its account is not their own
 
     def may(self, act: May) -> bool:
-        return not self.roles.isdisjoint(act.value[1])
+        return not self.roles.isdisjoint(act.roles)
 
     def require(self, act: May) -> None:
         if not self.may(act):
-            words, roles = act.value
-            said = {"act": _(words), "roles": _(" or ").join(roles)}
+            said = {"act": _(act.words), "roles": _(" or ").join(act.roles)}
             raise Denied(_("To %(act)s, an account needs the role %(roles)s.") % said)
 
     def require_for_everyone(self, act: May) -> None:

@@ -125,6 +125,7 @@ class Context:
             "started_at": moment(self.state.started_at),
         }
         self.budget = budget_of(plan, accepted)
+        self._is_timed = not (plan.config.timeout is None and accepted.get("timeout_ms") is None)
         self.scope: Scope = {
             "input": accepted["input"],
             "steps": self.state.steps,
@@ -142,13 +143,13 @@ class Context:
     @property
     def deadline(self) -> int | None:
         """When the run times out, if nobody is asked before. Winding up has no deadline."""
-        left = self.time_left()
+        left = self.time_left() if self._is_timed else None
         return None if left is None or self.state.waits_for_people else self.now + left
 
     def time_left(self) -> int | None:
         own, state = self.plan.config.timeout, self.state
         granted = state.accepted.get("timeout_ms")
-        if (own is None and granted is None) or state.halt or state.end:
+        if not self._is_timed or state.halt or state.end:
             return None
         limit = int(min(x for x in (own and own * 1000, granted) if x is not None))
         return limit - state.active_ms(self.now)

@@ -23,6 +23,7 @@ class Schema:
     type: Type
     validator: jsonschema_rs.Draft7Validator
     trim: Callable[[Json], Json]  # drops the fields that the schema leaves out
+    defaults: dict[str, Json]
 
     def fault(self, value: Json) -> tuple[str, str] | None:
         """The first field that doesn't fit, and a message on up to five. It quotes no value."""
@@ -34,14 +35,13 @@ class Schema:
         return faults[0][0], "; ".join(message for _, message in faults)
 
     def with_defaults(self, value: Json) -> Json:
-        if not isinstance(value, dict):
+        if not (self.defaults and isinstance(value, dict)):
             return value
-        defaults = {
-            name: copy.deepcopy(child["default"])
-            for name, child in self.json.get("properties", {}).items()
-            if name not in value and isinstance(child, dict) and "default" in child
+        return value | {
+            name: copy.deepcopy(default)
+            for name, default in self.defaults.items()
+            if name not in value
         }
-        return value | defaults if defaults else value
 
 
 def compile_schema(source: Json, at: Place) -> Schema:
@@ -65,7 +65,12 @@ def from_json(json: dict[str, Json]) -> Schema:
         json, offline=True, validate_formats=True, mask="the value"
     )
     static = _Typer(json).type(json)
-    return Schema(json, static, validator, _trimmer(static) or (lambda value: value))
+    defaults = {
+        name: child["default"]
+        for name, child in json.get("properties", {}).items()
+        if isinstance(child, dict) and "default" in child
+    }
+    return Schema(json, static, validator, _trimmer(static) or (lambda value: value), defaults)
 
 
 def _describe(error: jsonschema_rs.ValidationError) -> tuple[str, str]:
@@ -181,9 +186,10 @@ def _trimmer(of: Type) -> Callable[[Json], Json] | None:
     if of.kind != "object":
         return None
     fields = {name: _trimmer(child) for name, child in of.fields.items()}
+    is_flat = not any(fields.values())
 
     def trim(value: Json) -> Json:
-        if not isinstance(value, dict):
+        if not isinstance(value, dict) or (is_flat and value.keys() <= fields.keys()):
             return value
         return {
             name: inner(child) if (inner := fields.get(name)) else child

@@ -46,7 +46,7 @@ class Flow:
 
     @property
     def has_more(self) -> bool:
-        return bool(self._ready) and not self.finished
+        return bool(self._ready and self._unfinished) and self.ended_by is None
 
     def next_timer(self) -> int | None:
         while self._timers:
@@ -67,7 +67,7 @@ class Flow:
             self._ready.append(Unit(unit.step))
 
     def advance(self) -> None:
-        while (until := self.next_timer()) is not None and until <= self.context.now:
+        while self._timers and (until := self.next_timer()) and until <= self.context.now:
             _, name, item = heapq.heappop(self._timers)
             self.wake(Unit(name, None if item < 0 else item))
         while self.has_more and self.context.journal.uncommitted < EVENTS_PER_COMMIT:
@@ -81,7 +81,7 @@ class Flow:
     def _enter_step(self, step: plan.Step, unit: Unit) -> None:
         context, state = self.context, self.context.state
         if step.id not in state.results:
-            if lacking := [name for name in step.skipped_with if name not in state.steps]:
+            if lacking := step.skipped_with.difference(state.steps):
                 context.record(Kind.STEP_SKIPPED, step.id, because=sorted(lacking))
             elif step.for_each:
                 self._advance_loop(step)

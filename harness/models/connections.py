@@ -25,7 +25,7 @@ SQLITE_PATIENCE = 30.0
 def give_back() -> None:
     """Return this thread's connection, as everything must before it waits."""
     for held in connections.all(initialized_only=True):
-        if not held.in_atomic_block:
+        if held.connection is not None and not held.in_atomic_block:
             held.close()
 
 

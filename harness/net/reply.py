@@ -55,8 +55,9 @@ class Reply(Struct):
 
     def body(self) -> bytes:
         """Unpacked once, and kept."""
-        encoding = self.header("content-encoding").lower()
-        if encoding in ("", "identity") or not self.raw:
+        if b"content-encoding" not in self.headers or not self.raw:
+            return self.raw
+        if (encoding := self.header("content-encoding").lower()) in ("", "identity"):
             return self.raw
         unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)
         with suppress(zlib.error):

@@ -15,6 +15,8 @@ PLACEHOLDER = re.compile(r"\[REDACTED_[A-Z0-9]+_[0-9a-f]{6}_\d+\]")
 
 _SHORTEST_NUMBER = 7
 _LONGEST_BY_LOOK = 254  # an email address
+# Whatever is found by its look, or is escaped, has one of these. Most keys and words have none.
+_ANY_SIGN = re.compile(r"[0-9@%\\&+\uff10-\uff20]")
 _PAIRED = "="
 _HOLDS_NUMBERS = re.compile(r"phone|mobile|tel|card|电话|手机|卡", re.IGNORECASE)
 
@@ -167,7 +169,9 @@ class Known:
             if secret in text:
                 given, text = given.replace(secret, HIDDEN), text.replace(secret, HIDDEN)
                 self.caught.add("a secret")
-        text = self._replaced(text, spans) if (spans := self._spans(text, level, field)) else text
+        is_plain = len(text) < self._search.shortest and not _ANY_SIGN.search(text)
+        if not is_plain and (spans := self._spans(text, level, field)):
+            text = self._replaced(text, spans)
         return given if self.policy.shadow else text
 
     def _spans(self, text: str, level: Level, field: str) -> list[detection.Found]:

@@ -1,6 +1,7 @@
 """Find any of a growing set of values in text, whatever their case, as whole words."""
 
 import re
+import sys
 from collections.abc import Iterator
 
 # Chinese has no spaces, so there each character is a word of its own.
@@ -21,11 +22,13 @@ class Search:
         self._directly: list[str] = []
         self._by_word: dict[str, set[tuple[int, int]]] = {}
         self._indexed: set[str] = set()
+        self.shortest = sys.maxsize
 
     def add(self, value: str) -> None:
         first = _WORD.search(value)
         if first is None:
             return
+        self.shortest = min(self.shortest, len(value))
         if len(self._directly) < _FEW or len(value) > _LONG:
             self._directly.append(value)
         else:
@@ -33,7 +36,7 @@ class Search:
             self._indexed.add(value)
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
-        if not self._directly:
+        if len(text) < self.shortest:
             return
         lower = folded(text)
         for value in self._directly:

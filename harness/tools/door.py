@@ -180,6 +180,8 @@ def _approved_input(context: Context, address: str, step: plan.Step, request: Re
         tool_input = tool.input.with_defaults(request.make_input())
         if fault := tool.input.fault(tool_input):
             raise Failure(ErrorType.VALIDATION_ERROR, f"input of {tool.name}: {fault[1]}")
+    if not (request.question or tool.question):
+        return tool_input
     about = tool.config.description or tool.name
     both = (step_address, request.question), (address, tool.question)
     # The one with a recheck goes last, or its facts would age while the other waits.

@@ -102,3 +102,15 @@ def test_restoring_gives_back_what_was_masked(personal, others, data):
     masked = known.mask(value, EMAILS)
     assert all(PLACEHOLDER.fullmatch(x["email"]) for x in masked["people"] if x["email"])
     assert known.restore(masked) == value
+
+
+@pytest.mark.parametrize("text", ["Ann", "ann", "%41nn", r"\u0041nn", "&#65;nn", "A&#110;n"])
+def test_a_short_name_is_found_however_it_is_written(text):
+    assert PLACEHOLDER.fullmatch(knowing("Ann", "Somebody with a long name").mask_text(text))
+
+
+@pytest.mark.parametrize(
+    "text", ["a@b.org", "a\uff20b.org", "a&commat;b.org", "\uff11\uff13" + "\uff18" * 9]
+)
+def test_what_looks_personal_is_found_though_it_is_shorter_than_all_that_is_known(text):
+    assert PLACEHOLDER.fullmatch(knowing("Somebody with a long name").mask_text(text))
