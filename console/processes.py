@@ -64,9 +64,7 @@ def _tune() -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536), most_files))
-    # Thousands of waiting runs are alive at once, and by default each would be scanned often.
     gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
 
 
 def work() -> None:

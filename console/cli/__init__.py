@@ -1,5 +1,7 @@
 """The `bizbuddy` command. Each command imports what it needs, so `check` starts without Django."""
 
+import atexit
+import gc
 import sys
 
 import click
@@ -41,6 +43,10 @@ for command in (
 
 
 def main() -> None:
+    # Scanning what was imported, again and again and once more at the exit, is a third of a
+    # command's time. A server would also scan its thousands of waiting runs.
+    gc.set_threshold(20_000, 20, 20)
+    atexit.register(gc.freeze)
     try:
         bizbuddy()
     except BizBuddyError as error:
