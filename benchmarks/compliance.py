@@ -91,13 +91,14 @@ def fill(count):
         for _ in range(500):
             run = Run(id=ids.new_id(), agent="a", version=version, seq=EVENTS_IN_A_RUN, tokens=0)
             run.status, run.degraded, run.created_at = "completed", False, ids.moment(now)
+            run.size = 0
             cipher, run.key = journal.new_key(run.id)
             run.head = events.first_link(run.id, "a", version.digest, "", "")
             for seq in range(1, run.seq + 1):
                 payload = {"output": " ".join(SENTENCES[:4])}
                 entry = events.Entry("call_succeeded", "step", payload, "tool", at=now, seq=seq)
                 row = events.seal(entry, run.id, cipher, run.head)
-                run.head = row.hash
+                run.head, run.size = row.hash, run.size + len(row.payload)
                 rows.append(Event(**{name: getattr(row, name) for name in row.__struct_fields__}))
             runs.append(run)
         with transaction.atomic():

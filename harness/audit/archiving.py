@@ -8,8 +8,7 @@ from functools import partial
 
 import msgspec
 from django.db import IntegrityError, transaction
-from django.db.models import Q, Sum
-from django.db.models.functions import Length
+from django.db.models import Q
 
 from harness.archive import blocks, stores
 from harness.archive.blocks import Chain
@@ -22,9 +21,8 @@ from harness.models.feeds import BEHIND
 
 BLOCK_BYTES = 256 << 10  # or one run, if that is larger
 RUNS_AT_ONCE = 200
-_HEADER_BYTES = 150  # of an event, roughly
 _SUBJECT = blocks.COLUMNS.index("subject")
-_COLUMNS = ("agent", "tenant", "principal", "seq", "head", "broken", "parent", "version_id")
+_COLUMNS = ("agent", "tenant", "principal", "seq", "head", "size", "broken", "parent", "version_id")
 
 log = logging.getLogger(__name__)
 
@@ -91,18 +89,7 @@ def _groups(until: datetime, lease: Lease) -> Iterator[list[Run]]:
     rest = hot
     while page := list(rest.values_list("run", flat=True)[:RUNS_AT_ONCE]):
         rest, runs = hot.filter(run__gt=page[-1]), _finished(page, until)
-        its_events = Event.objects.filter(run__in=[run.id for run in runs]).values_list("run")
-        sizes = dict(its_events.annotate(size=Sum(Length("payload"))))
-        group: list[Run] = []
-        filled = 0
-        for run in runs:
-            size = sizes.get(run.id, 0) + run.seq * _HEADER_BYTES
-            if group and filled + size > BLOCK_BYTES:
-                yield group
-                group, filled = [], 0
-            group.append(run)
-            filled += size
-        yield group
+        yield from reader.in_groups(runs, BLOCK_BYTES)
         lease.go_on()
 
 

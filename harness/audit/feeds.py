@@ -24,7 +24,7 @@ from harness.privacy.known import Known
 from harness.values import Json
 
 LEASE = 40  # seconds; longer than a sink may take to answer
-RUNS_AT_ONCE, EVENTS_AT_ONCE, ACTIONS_AT_ONCE = 200, 1000, 500
+RUNS_AT_ONCE, BYTES_AT_ONCE, ACTIONS_AT_ONCE = 200, 512 << 10, 500
 SET_ASIDE_FOR = timedelta(minutes=5)
 _ONLY = 1
 
@@ -86,11 +86,8 @@ def _actions_after(feed: Feed) -> QuerySet[Action]:
 
 
 def _send_runs(lease: Lease) -> bool:
-    batch, events = [], 0
-    for fed in _due().select_related("run").order_by("pk")[:RUNS_AT_ONCE]:
-        if events < EVENTS_AT_ONCE:
-            batch.append(fed)
-            events += fed.run.seq
+    due = list(_due().select_related("run").order_by("pk")[:RUNS_AT_ONCE])
+    batch = due[: len(next(reader.in_groups((fed.run for fed in due), BYTES_AT_ONCE), ()))]
     if not batch:
         return False
     messages = [(str(fed.run_id), line) for fed, lines in _read(batch, lease) for line in lines]

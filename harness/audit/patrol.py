@@ -23,13 +23,11 @@ def patrol(notes: dict[str, Json]) -> None:
 
 
 def _check(runs: QuerySet[Run], most: int) -> str | None:
-    columns = ("agent", "tenant", "principal", "seq", "head", "broken", "version__digest")
-    batch = list(
-        runs.filter(block=None).select_related("version").only(*columns).order_by("pk")[:most]
-    )
-    rows = reader.stored([run.id for run in batch])
-    for run in batch:
-        note(run, reader.first_break(run, run.version.digest, rows[run.id]))
+    columns = ("agent", "tenant", "principal", "seq", "head", "size", "broken", "version__digest")
+    found = runs.filter(block=None).select_related("version").only(*columns).order_by("pk")[:most]
+    batch = next(reader.in_groups(found), [])  # hashing more would hold up this worker's runs
+    for run, rows in reader.each(batch):
+        note(run, reader.first_break(run, run.version.digest, rows))
     return batch[-1].id if batch else None
 
 

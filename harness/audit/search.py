@@ -16,7 +16,7 @@ from harness.access.principals import May, Principal
 from harness.audit import listing, subjects, trail
 from harness.errors import Invalid
 from harness.journal import actions, masking, reader
-from harness.models import Action, Run, Version, connections, ids
+from harness.models import Action, Run, Version, ids
 from harness.models.runs import LASTING, UNFINISHED
 from harness.net.keys import subject_digest
 from harness.privacy.known import Known, watermark
@@ -183,13 +183,11 @@ def _events(
     every = listing.every(runs, oldest_first=not newest_first, at_once=RUNS_AT_ONCE)
     while batch := list(islice(every, at_once)):
         at_once = min(2 * at_once, RUNS_AT_ONCE)  # few may match, so the next look goes further
-        rows = reader.stored([run.id for run in batch])
-        connections.give_back()
-        for run in batch:
+        for run, rows in reader.each(batch):
             # Judged by their clear headers, so that a run with no match isn't even decrypted.
             matching = {
                 row.seq
-                for row in rows[run.id]
+                for row in rows
                 if (run.id != first or row.seq > after)
                 and (since or 0) <= row.at < (until or float("inf"))
                 and wanted.tool in (None, "", row.target)
@@ -197,11 +195,11 @@ def _events(
                 and wanted.person in (None, "", run.principal, row.actor)
             }
             # An event that is gone may have matched.
-            is_short = len(rows[run.id]) < run.seq and (run.id != first or after < run.seq)
+            is_short = len(rows) < run.seq and (run.id != first or after < run.seq)
             if not (matching or is_short):
                 yield run.created_at, {"run_id": run.id, "seq": run.seq}  # only moves the position
                 continue
-            found = trail.of(run, rows[run.id])
+            found = trail.of(run, rows)
             yield from (
                 (run.created_at, trail.as_json(found, e))
                 for e in found.entries

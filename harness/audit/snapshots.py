@@ -70,15 +70,13 @@ def contexts(
     snapshot: Snapshot, start: int = 0, end: int | None = None
 ) -> Iterator[dict[str, Json]]:
     positions = iter(snapshot.positions[start:end])
-    while batch := list(islice(positions, 200)):
-        runs = Run.objects.in_bulk([position[0] for position in batch])
-        rows = reader.stored(runs)
-        for run_id, seq, status, reason in batch:
-            if run := runs.get(run_id):
-                context = _context(
-                    trail.of(run, rows[run_id], upto=seq), int(snapshot.at.timestamp() * 1000)
-                )
-                yield {"run_id": run_id, "status": status, "reason": reason or None, **context}
+    at = int(snapshot.at.timestamp() * 1000)
+    while batch := {run_id: rest for run_id, *rest in islice(positions, 200)}:
+        runs = Run.objects.in_bulk(list(batch))
+        for run, rows in reader.each(runs[run_id] for run_id in batch if run_id in runs):
+            seq, status, reason = batch[run.id]
+            context = _context(trail.of(run, rows, upto=seq), at)
+            yield {"run_id": run.id, "status": status, "reason": reason or None, **context}
 
 
 def _context(found: trail.Trail, at: int) -> dict[str, Json]:

@@ -1,6 +1,6 @@
 """A run's journal as a person may see it."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -93,9 +93,8 @@ def read(run: Run) -> Trail:
     return trail
 
 
-def read_many(runs: Sequence[Run]) -> list[Trail]:
-    rows = reader.stored([run.id for run in runs])
-    return [of(run, rows[run.id]) for run in runs]
+def read_many(runs: Sequence[Run]) -> Iterator[Trail]:
+    return (of(run, rows) for run, rows in reader.each(runs))
 
 
 def reveal(viewer: Principal, run: Run, reason: str) -> Trail:

@@ -19,7 +19,7 @@ from harness.net.keys import keyring
 from harness.values import Json
 
 BATCH = 500
-_COLUMNS = ("agent", "tenant", "principal", "seq", "head", "version_id")
+_COLUMNS = ("agent", "tenant", "principal", "seq", "head", "size", "version_id")
 
 
 class Broken(Exception):
@@ -66,17 +66,13 @@ def _check_runs(report: Report) -> None:
     while (
         found := listing.page(Run.objects.only(*_COLUMNS), cursor, BATCH, oldest_first=True)
     ).rows:
-        rows = reader.stored([run.id for run in found.rows])
         unknown = {run.version_id for run in found.rows} - digests.keys()
         digests |= dict(Version.objects.filter(pk__in=unknown).values_list("pk", "digest"))
-        for run in found.rows:
-            if seq := reader.first_break(run, digests.get(run.version_id, ""), rows[run.id]):
+        for run, rows in reader.each(found.rows):
+            if seq := reader.first_break(run, digests.get(run.version_id, ""), rows):
                 raise _altered(run.id, seq)
             # Events are read after their rows, so a run that is moving has more. Only such a run.
-            if (
-                len(rows[run.id]) > run.seq
-                and not Run.objects.filter(pk=run.pk, seq__gt=run.seq).exists()
-            ):
+            if len(rows) > run.seq and not Run.objects.filter(pk=run.pk, seq__gt=run.seq).exists():
                 raise Broken(f"Event {run.id}.{run.seq + 1} was added.")
             report.runs, report.events = report.runs + 1, report.events + run.seq
         if not (cursor := found.next):
@@ -128,24 +124,19 @@ def _check_seals(report: Report) -> None:
 
 
 def _check_heads(heads: list[Any], expired_until: datetime | None) -> None:
-    now = {
-        pk: (seq, bytes(head))
-        for pk, seq, head in Run.objects.filter(pk__in={x[0] for x in heads}).values_list(
-            "pk", "seq", "head"
-        )
+    now = Run.objects.only("seq", "head", "size").in_bulk({run_id for run_id, _, _ in heads})
+    moved_on = {run_id: seq for run_id, seq, _ in heads if run_id in now and now[run_id].seq > seq}
+    then = {
+        run.id: rows[moved_on[run.id] - 1].hash
+        for run, rows in reader.each(now[run_id] for run_id in moved_on)
     }
-    moved_on = reader.stored(
-        {run_id for run_id, seq, _ in heads if run_id in now and now[run_id][0] > seq}
-    )
     for run_id, seq, head in heads:
         if run_id not in now:
             if not (expired_until and run_id < ids.first_id_at(expired_until)):
                 raise Broken(f"Run {run_id} was deleted.")
-        elif now[run_id][0] < seq:
-            raise Broken(f"Event {run_id}.{now[run_id][0] + 1} and those after it were cut off.")
-        elif base64.b64decode(head) != (
-            moved_on[run_id][seq - 1].hash if now[run_id][0] > seq else now[run_id][1]
-        ):
+        elif now[run_id].seq < seq:
+            raise Broken(f"Event {run_id}.{now[run_id].seq + 1} and those after it were cut off.")
+        elif base64.b64decode(head) != then.get(run_id, now[run_id].head):
             raise Broken(
                 f"Event {run_id}.{seq}, or one before it, was rewritten after it was sealed."
             )

@@ -46,7 +46,7 @@ class Journal:
         self.cipher = cipher
         self.state = RunState(identity.trace_id)
         self.fence: Fence | None = None
-        self.seq = 0
+        self.seq = self._size = 0
         self.restored = False
         self.also: list[Callable[[], object]] = []
         self._inserts: dict[type[Model], list[Model]] = {}
@@ -69,6 +69,7 @@ class Journal:
             # A missing event could be the start of a payment, which would then be made again.
             raise BizBuddyError(f"The journal of run {run.id} is incomplete.")
         for row in rows:
+            journal._size += len(row.payload)
             journal._apply(events.unseal(row, journal.cipher))
         return journal
 
@@ -98,7 +99,7 @@ class Journal:
         self.seq += 1
         entry.seq, entry.at = self.seq, entry.at or now_ms()
         stored = events.seal(entry, self.identity.id, self.cipher, self._head)
-        self._head = stored.hash
+        self._head, self._size = stored.hash, self._size + len(stored.payload)
         self._pending.append(stored)
         self._apply(entry)
 
@@ -134,7 +135,7 @@ class Journal:
 
     def commit(self, projection: Projection, *, announce: bool = False) -> None:
         """Raises Behind, LostRun or Duplicate if nothing was stored."""
-        projection.seq, projection.head = self.seq, self._head
+        projection.seq, projection.head, projection.size = self.seq, self._head, self._size
         ends = bool(projection.ended_at) and Kind.RUN_ENDED in [e.kind for e in self._pending]
         write = Write(self.identity, self.fence, projection, self._pending, self.also, ends)
         write.announce, projection.billed = announce, self._billed
@@ -142,7 +143,7 @@ class Journal:
             write.bill, projection.billed = bills.of(self._unbilled), self.seq
             write.counts = ends or (projection.status != "queued" and self.seq > self._billed)
         if last := self._committed:
-            last.seq, last.head = self.seq, self._head
+            last.seq, last.head, last.size = self.seq, self._head, self._size
             write.only_events = bool(last.owner) and last == projection
         give_up, pause = time.monotonic() + ACCEPT_PATIENCE, 0.05
         while True:

@@ -1,7 +1,7 @@
 """Read journals back, and check their chains."""
 
 import operator
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache
 from typing import Any
 
@@ -13,11 +13,13 @@ from harness.journal import events
 from harness.journal.events import Entry, Stored
 from harness.journal.state import RunState
 from harness.journal.writes import Identity
-from harness.models import Event, Run
+from harness.models import Event, Run, connections
 from harness.models.by_id import ById
 from harness.net.cipher import Cipher
 from harness.net.keys import keyring
 
+BYTES_AT_ONCE = 4 << 20
+_HEADER_BYTES = 150  # of an event, roughly
 _LOOKUPS: dict[str, Callable[[Any, Any], bool]] = {
     "": operator.eq,
     "gt": operator.gt,
@@ -58,6 +60,30 @@ def stored(run_ids: Collection[str], **only: Any) -> dict[str, list[Stored]]:
                 [Stored(chain.run_id, *row) for row in chain.rows], only
             )
     return found
+
+
+def in_groups(runs: Iterable[Run], most_bytes: int = 0) -> Iterator[list[Run]]:
+    """As many as can be read at once. A count would not do: one journal may be many megabytes."""
+    group: list[Run] = []
+    filled = 0
+    for run in runs:
+        size = run.size + run.seq * _HEADER_BYTES
+        if group and filled + size > (most_bytes or BYTES_AT_ONCE):
+            yield group
+            group, filled = [], 0
+        group.append(run)
+        filled += size
+    if group:
+        yield group
+
+
+def each(runs: Iterable[Run]) -> Iterator[tuple[Run, list[Stored]]]:
+    """Each with its events, read a group at a time."""
+    for group in in_groups(runs):
+        rows = stored([run.id for run in group])
+        connections.give_back()
+        for run in group:
+            yield run, rows[run.id]
 
 
 def _matching(rows: list[Stored], only: dict[str, Any]) -> list[Stored]:

@@ -46,6 +46,7 @@ class Projection(msgspec.Struct, gc=False):
     degraded: bool = False
     latency_ms: int | None = None
     tokens: int = 0
+    size: int = 0
     seq: int = 0
     head: bytes = b""
 
@@ -68,4 +69,4 @@ class Write(msgspec.Struct):
     bill: str = ""
     counts: bool = False  # it frees or ends the run with new events: to roll up, seal and feed
     announce: bool = False  # tell other processes, where a caller may be waiting
-    only_events: bool = False  # of the row, nothing changes but `seq` and `head`
+    only_events: bool = False  # of the row, only `seq` and `head` need to change

@@ -753,6 +753,7 @@ class Migration(migrations.Migration):
                 ("owner", models.CharField(blank=True, max_length=32)),
                 ("seq", models.IntegerField()),
                 ("head", models.BinaryField()),
+                ("size", models.BigIntegerField(db_default=0)),
                 ("signals", models.IntegerField(db_default=0)),
                 ("wake_at", models.DateTimeField(null=True)),
                 ("crashes", models.IntegerField(db_default=0)),

@@ -81,6 +81,7 @@ class Run(models.Model):
     owner = models.CharField(max_length=32, blank=True)
     seq = models.IntegerField()
     head = models.BinaryField()
+    size = models.BigIntegerField(db_default=0)  # its payloads' bytes; while it runs, at least
     signals = models.IntegerField(db_default=0)  # counts them, so an owner can't miss one
     wake_at = models.DateTimeField(null=True)
     crashes = models.IntegerField(db_default=0)  # since it last finished a step

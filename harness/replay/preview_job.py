@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from datetime import timedelta
+from itertools import chain
 from typing import Any, NamedTuple
 
 from django.utils import timezone
@@ -104,8 +105,10 @@ class Job:
         self._save(total=len(runs), done=0, counts={}, against=self.stable)
         counts: dict[str, Counter[str]] = defaultdict(Counter)
         asker = self._asker()
-        for start in range(0, len(runs), BATCH):
-            compared = self._compare_batch(runs[start : start + BATCH], asker.ask)
+        parts = (runs[start : start + BATCH] for start in range(0, len(runs), BATCH))
+        done = 0
+        for batch in chain.from_iterable(map(reader.in_groups, parts)):
+            compared = self._compare_batch(batch, asker.ask)
             for run, differences, costs in compared:
                 kinds = {each["kind"] for each in differences}
                 counts[run.tenant].update(kinds, runs=1, different=1 if kinds else 0)
@@ -113,7 +116,7 @@ class Job:
                 if costs:
                     counts[run.tenant].update(cost_before=costs[0], cost_after=costs[1])
             Finding.objects.bulk_create([self._finding(x) for x in compared if x.differences])
-            done = min(start + BATCH, len(runs))
+            done += len(batch)
             self._save(done=done, counts=counts, model_calls=asker.calls)
 
     def _compare_batch(self, batch: list[Run], ask: AskModel) -> list[_Compared]:

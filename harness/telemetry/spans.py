@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from datetime import timedelta
+from itertools import islice
 
 from django.utils import timezone
 
@@ -10,6 +11,7 @@ from harness import conf
 from harness.audit import leases
 from harness.audit.leases import Lease
 from harness.calls.tracing import is_sampled
+from harness.journal import reader
 from harness.journal.events import HEADER, Kind, Stored
 from harness.models import Event, Run, connections
 from harness.models.metrics import Unexported
@@ -49,11 +51,11 @@ def _drain(url: str, lease: Lease) -> bool:
 
     waiting = Unexported.objects.order_by("pk").values_list("pk", "run", "seq")
     while batch := list(waiting[:RUNS_AT_ONCE]):
-        spans = list(_spans({(run_id, seq) for _, run_id, seq in batch}, lease))
-        for start in range(0, len(spans), SPANS_AT_ONCE):
+        spans = _spans({(run_id, seq) for _, run_id, seq in batch}, lease)
+        while some := list(islice(spans, SPANS_AT_ONCE)):
             lease.go_on()
             connections.give_back()
-            if not otlp.send(url, spans[start : start + SPANS_AT_ONCE]):
+            if not otlp.send(url, some):
                 return False
         Unexported.objects.filter(pk__in=[row[0] for row in batch]).delete()
     return True
@@ -61,7 +63,13 @@ def _drain(url: str, lease: Lease) -> bool:
 
 def _spans(ends: set[tuple[str, int]], lease: Lease) -> Iterator[tuple[str, outline.Span]]:
     found = Run.objects.filter(pk__in={run_id for run_id, _ in ends})
-    runs = {str(run.id): run for run in found if is_sampled(run.trace_id)}
+    for group in reader.in_groups(run for run in found if is_sampled(run.trace_id)):
+        yield from _spans_of({str(run.id): run for run in group}, ends, lease)
+
+
+def _spans_of(
+    runs: dict[str, Run], ends: set[tuple[str, int]], lease: Lease
+) -> Iterator[tuple[str, outline.Span]]:
     journals: dict[str, list[Stored]] = {}
     rows = Event.objects.filter(run__in=list(runs)).order_by("run_id", "seq")
     for run_id, *header in rows.values_list("run", *HEADER):

@@ -60,7 +60,7 @@ def test_actions_are_fed_in_order_and_masked(world, file, monkeypatch):
 
 
 def test_an_outage_loses_nothing_and_shows(world, file, monkeypatch):
-    monkeypatch.setattr(feeds, "EVENTS_AT_ONCE", 1)
+    monkeypatch.setattr(feeds, "BYTES_AT_ONCE", 1)
     file.parent.rmdir()
     runs = [refund(world), refund(world)]
     feed()
