@@ -7,7 +7,7 @@ import queue
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 _patched = False
 _idle: list[Any] = []
 MOST_IDLE = 64
+LONGEST_TURN = 0.02  # seconds
 
 
 def on_gevent() -> bool:
@@ -64,6 +65,16 @@ def let_ready_work_run() -> None:
         hub = sys.modules["gevent"].get_hub()
         with hub.loop.timer(0, priority=hub.loop.MINPRI) as turn:
             hub.wait(turn)
+
+
+def paced(items: Iterable[T]) -> Iterator[T]:
+    """For a loop that may be long. On gevent it would hold up every run, and the heartbeat."""
+    give_way_at = time.monotonic() + LONGEST_TURN
+    for item in items:
+        yield item
+        if time.monotonic() > give_way_at:
+            let_ready_work_run()
+            give_way_at = time.monotonic() + LONGEST_TURN
 
 
 def now_ms() -> int:

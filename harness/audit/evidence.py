@@ -11,6 +11,7 @@ from harness.errors import Conflict
 from harness.journal import actions, evidence_file, reader
 from harness.models import Approval, Change
 from harness.net.keys import keyring
+from harness.threads import aside, paced
 from harness.values import Json
 
 _OF_CHANGE = (
@@ -35,7 +36,7 @@ def export(auditor: Principal, run_id: str) -> dict[str, Json]:
         raise Conflict(
             _("This journal was altered at event %d, so it is not signed as evidence.") % broken
         )
-    shown = values.decode(values.encode([trail.as_json(found, entry) for entry in found.entries]))
+    shown = [values.decode(values.encode(trail.as_json(found, x))) for x in paced(found.entries)]
     approvals = Approval.objects.filter(run=run).order_by("pk")
     evidence = {
         "run": {
@@ -61,9 +62,12 @@ def export(auditor: Principal, run_id: str) -> dict[str, Json]:
             for a in approvals
         ],
         "events": shown,
-        "chain": [evidence_file.link_of(row, view) for row, view in zip(rows, shown, strict=True)],
+        "chain": [
+            evidence_file.link_of(row, view) for row, view in paced(zip(rows, shown, strict=True))
+        ],
     }
     actions.record(
         "exported", auditor.name, target=run.id, agent=run.agent, tenant=run.tenant, what="evidence"
     )
-    return evidence_file.signed(values.decode(values.encode(evidence)), keyring().signing.sign)
+    sign = keyring().signing.sign
+    return aside(lambda: evidence_file.signed(values.decode(values.encode(evidence)), sign))

@@ -8,6 +8,7 @@ from harness.dsl import config, plan
 from harness.engine.winding_up import COMPENSATE
 from harness.journal.addresses import unit_of
 from harness.journal.events import Entry, Kind
+from harness.threads import paced
 from harness.values import Json
 from harness.versions import plans
 
@@ -53,7 +54,7 @@ class Stage:
 def stages(trail: Trail) -> list[Stage]:
     steps, found = plans.compiled(trail.run.version_id).plan.steps, dict[str, Stage]()
     earlier: list[Stage] = []
-    for entry in trail.entries:
+    for entry in paced(trail.entries):
         if entry.kind == Kind.RUN_RETRIED:
             again = set(entry.payload["forget"])
             earlier += [

@@ -11,7 +11,7 @@ from harness.access import visibility
 from harness.access.principals import May, Principal
 from harness.audit import patrol
 from harness.errors import Denied
-from harness.journal import actions, events, masking, reader
+from harness.journal import actions, masking, reader
 from harness.journal.addresses import unit_of
 from harness.journal.events import Entry, Kind, Stored
 from harness.journal.reasons import checked_reason
@@ -19,6 +19,7 @@ from harness.journal.state import RunState
 from harness.models import Run, ids
 from harness.net.keys import keyring
 from harness.privacy.known import Known
+from harness.threads import paced
 from harness.values import Json
 from harness.versions import plans
 
@@ -122,7 +123,7 @@ def of(run: Run, rows: list[Stored], *, upto: int | None = None, reveal: bool = 
         reader.cipher_of(run) if run.key else None,
         Known(run.trace_id, masking.current()),
     )
-    entries = [events.unseal(row, cipher) for row in rows[:sound]]
+    entries = reader.unsealed(rows[:sound], cipher)
     if cipher is None:
         return Trail(run, entries[:upto], RunState(run.trace_id), known, first_break)
     shown = masked(run.trace_id, entries, known, upto=upto, reveal=reveal)
@@ -142,10 +143,12 @@ def masked(
     # All of them first: a name that a later step learns is masked in the earlier ones too.
     for entry in entries:
         known.recall(entry.payload.get("known", ()))
-    for entry in entries if known.policy.rules else ():
+    for entry in paced(entries) if known.policy.rules else ():
         for value in _ruled(entry).values():
             known.learn_from_rules(value)
-    return [msgspec.structs.replace(e, payload=_shown(e, known, reveal)) for e in entries[:upto]]
+    return [
+        msgspec.structs.replace(e, payload=_shown(e, known, reveal)) for e in paced(entries[:upto])
+    ]
 
 
 def _ruled(entry: Entry) -> dict[str, Json]:

@@ -17,7 +17,7 @@ from harness.journal.writes import Fence, Identity, Projection, Write
 from harness.models import Event, Mention, Run, connections
 from harness.net.cipher import KEY_BYTES, Cipher
 from harness.net.keys import keyring
-from harness.threads import now_ms
+from harness.threads import now_ms, paced
 
 ACCEPT_PATIENCE = 3.0
 MAX_MESSAGE = 1000
@@ -68,7 +68,7 @@ class Journal:
         if [row.seq for row in rows] != list(range(1, run.seq + 1)):
             # A missing event could be the start of a payment, which would then be made again.
             raise BizBuddyError(f"The journal of run {run.id} is incomplete.")
-        for row in rows:
+        for row in paced(rows):
             journal._size += len(row.payload)
             journal._apply(events.unseal(row, journal.cipher))
         return journal

@@ -17,6 +17,7 @@ from harness.models import Event, Run, connections
 from harness.models.by_id import ById
 from harness.net.cipher import Cipher
 from harness.net.keys import keyring
+from harness.threads import paced
 
 BYTES_AT_ONCE = 4 << 20
 _HEADER_BYTES = 150  # of an event, roughly
@@ -51,7 +52,7 @@ def stored(run_ids: Collection[str], **only: Any) -> dict[str, list[Stored]]:
         rows: Iterable[Any] = _of_kind(only.get("kind"))(run_ids)
     else:
         rows = _ROWS.filter(run_id__in=run_ids, **only)
-    for row in rows:
+    for row in paced(rows):
         found[row[0]].append(Stored(*row))
     # A run's events all leave in the transaction that says where to, so in this order none is missed.
     if absent := [run_id for run_id, its_rows in found.items() if not its_rows]:
@@ -95,13 +96,16 @@ def _matching(rows: list[Stored], only: dict[str, Any]) -> list[Stored]:
 
 def entries(run: Run) -> list[Entry]:
     """The events up to the head that `run` was read with, so the two agree."""
-    cipher = cipher_of(run)
-    return [events.unseal(row, cipher) for row in stored([run.id], seq__lte=run.seq)[run.id]]
+    return unsealed(stored([run.id], seq__lte=run.seq)[run.id], cipher_of(run))
+
+
+def unsealed(rows: Iterable[Stored], cipher: Cipher | None) -> list[Entry]:
+    return [events.unseal(row, cipher) for row in paced(rows)]
 
 
 def fold(trace_id: str, journal: Iterable[Entry]) -> RunState:
     state = RunState(trace_id)
-    for entry in journal:
+    for entry in paced(journal):
         state.apply(entry)
     return state
 
@@ -109,7 +113,7 @@ def fold(trace_id: str, journal: Iterable[Entry]) -> RunState:
 def first_break(run: Run, digest: str, rows: Iterable[Stored]) -> int | None:
     """The position of the first event that was changed, moved or removed; None if all is well."""
     head, seq = events.first_link(run.id, run.agent, digest, run.tenant, run.principal), 0
-    for row in rows:
+    for row in paced(rows):
         if row.seq > run.seq:
             break
         seq += 1

@@ -5,6 +5,7 @@ from typing import get_args
 
 from django.utils.translation import gettext as _
 
+from harness import threads
 from harness.access.principals import Principal
 from harness.dsl import loader
 from harness.dsl.config_evals import Case, ToolError
@@ -37,7 +38,7 @@ def from_run(viewer: Principal, run_id: str) -> tuple[str, str]:
     ]
     expect = {"status": copy.end.status, "calls": expected, "approvals": len(decisions)}
     case["expect"] = expect | _output(case, run.version_id)
-    text = loader.dump({"cases": [case]}, compact=True)
+    text = threads.aside(lambda: loader.dump({"cases": [case]}, compact=True))
     return f"evals/{run.agent}.yaml", text.replace(run.id, evals.RUN_ID)
 
 

@@ -9,6 +9,7 @@ from harness.engine.winding_up import COMPENSATE
 from harness.errors import ErrorType
 from harness.journal.addresses import unit_of
 from harness.replay.recordings import Call, Decision, Recording, Result
+from harness.threads import paced
 from harness.values import Json
 
 T = TypeVar("T")
@@ -82,7 +83,7 @@ def between(before: Recording, after: Recording) -> list[Difference]:
                 found.append(Difference("approval_changed", old, new))
         elif would_lack(old) if old else new and lacked(new):
             found.append(Difference("approval_dropped" if old else "approval_added", old, new))
-    for old, new in writes:
+    for old, new in paced(writes):
         if old and new:
             if made[old].input != would_make[new].input:
                 found.append(Difference("write_changed", old, new))

@@ -13,6 +13,7 @@ from harness.journal import masking
 from harness.journal.events import Entry, Kind
 from harness.privacy.known import PLACEHOLDER, Known
 from harness.replay.recordings import History, Recording
+from harness.threads import paced
 from harness.values import Json
 
 _NUMBER, _DATE = re.compile(r"[+(]?\d[\d ().-]*"), re.compile(r"\d{4}-\d\d-\d\d(T.*)?")
@@ -55,7 +56,7 @@ class _Pseudonyms:
         for entry in real:
             known.learn(entry.payload, entry.payload.get("marks", ()))
         shown = trail.masked(history.trace_id, real, known)
-        for entry, original in zip(shown, real, strict=True):
+        for entry, original in paced(zip(shown, real, strict=True)):
             entry.payload = {
                 name: self._swapped(known, value, original.payload[name])
                 for name, value in entry.payload.items()

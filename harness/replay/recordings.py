@@ -11,12 +11,13 @@ from django.utils.translation import gettext as _
 from harness.audit import trail
 from harness.engine.progress import OUT_OF_TIME
 from harness.errors import Conflict, ErrorType
-from harness.journal import events, reader
+from harness.journal import reader
 from harness.journal.addresses import unit_of
 from harness.journal.events import Entry, Kind
 from harness.journal.state import RunState
 from harness.models import Run
 from harness.models.runs import Mode
+from harness.threads import paced
 from harness.values import Json
 from harness.versions import plans
 
@@ -184,7 +185,7 @@ def _error(error: Json) -> Error | None:
 
 def _read_state(found: Recording, state: RunState) -> None:
     """From the fold, so that of a run that was retried only its last go counts."""
-    for address, call in state.calls.items():
+    for address, call in paced(state.calls.items()):
         if call.attempts:
             found.calls[address] = Call(
                 target=call.target,
@@ -213,7 +214,7 @@ def _read_state(found: Recording, state: RunState) -> None:
 
 
 def _read_events(found: Recording, entries: list[Entry]) -> None:
-    for position, entry in enumerate(entries):
+    for position, entry in paced(enumerate(entries)):
         kind, address, payload = entry.kind, entry.address, entry.payload
         call, error = found.calls.get(address), _error(payload.get("error"))
         found.known += map(tuple, payload.get("known", ()))
@@ -251,7 +252,7 @@ def _read_events(found: Recording, entries: list[Entry]) -> None:
 def _read_order(found: Recording, entries: list[Entry], state: RunState) -> None:
     """When branches race, which answer came first decides how the run ends."""
     wave, waves, was_news = 0, dict[tuple[bool, str], int](), True
-    for entry in entries:
+    for entry in paced(entries):
         error = _error(entry.payload.get("error")) if entry.kind == Kind.RUN_HALTED else None
         if error and (entry.payload["status"] == "cancelled" or error.message == OUT_OF_TIME):
             after = max(
@@ -292,8 +293,7 @@ def histories(runs: Sequence[Run]) -> list[History]:
     for run in runs:
         digest = plans.compiled(run.version_id).digest
         if run.key and reader.first_break(run, digest, rows[run.id]) is None:
-            cipher = reader.cipher_of(run)
-            entries = [events.unseal(row, cipher) for row in rows[run.id][: run.seq]]
+            entries = reader.unsealed(rows[run.id][: run.seq], reader.cipher_of(run))
             caller = "" if run.mode == Mode.IMPORTED else run.principal  # it has no account here
             found.append(History(run.id, run.trace_id, run.agent, run.tenant, caller, entries))
     started = {

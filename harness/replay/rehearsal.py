@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import count
 from typing import Protocol, TypeVar
 
 import msgspec
@@ -26,6 +27,7 @@ from harness.models.runs import NEEDS_OPERATOR, Mode
 from harness.net.cipher import KEY_BYTES, Cipher
 from harness.privacy.known import marked
 from harness.replay.recordings import NEVER, Decision, Halt, History, Recording
+from harness.threads import paced
 from harness.tools import door
 from harness.values import Json
 
@@ -157,7 +159,9 @@ class _Rehearsal:
         if not self._is_accepted():
             return
         halt, state = self.script.halt(self.agent), self.context.state
+        turns = paced(count())
         while self.divergence is None:
+            next(turns)
             self.context.now = self.now
             if halt and halt.at_once and self._wave >= halt.after:
                 halt = self._halt(halt)

@@ -21,7 +21,7 @@ from harness.replay.recorded import Recorded
 from harness.replay.recordings import History
 from harness.replay.rehearsal import rehearse
 from harness.replay.uncovering import refuse_if_it_respells, refuse_if_it_uncovers
-from harness.threads import now_ms
+from harness.threads import now_ms, paced
 from harness.values import Json
 from harness.versions import plans, routing
 
@@ -95,7 +95,7 @@ def store(
     identity.parent = parent.id if parent else None
     link = events.first_link(run_id, version.agent, version.digest, history.tenant, by)
     journal, sub_agents = Journal(identity, cipher, link), plans.compiled(version.pk).plan.agents
-    for entry in entries:
+    for entry in paced(entries):
         if entry.kind == Kind.CHILD_STARTED:
             child = history.children[entry.address]
             child.entries[0].subject = entries[0].subject

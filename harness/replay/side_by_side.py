@@ -9,6 +9,7 @@ from harness.errors import ErrorType
 from harness.models import Run
 from harness.replay import comparison, recordings, replays
 from harness.replay.recordings import Call, Decision, Recording, Result
+from harness.threads import paced
 from harness.values import Json
 
 
@@ -73,7 +74,7 @@ def _sides(run: Recording) -> dict[str, Side]:
     found = {address: Side(result) for address, result in comparison.results(run).items()}
     for address, decision in comparison.decisions(run).items():
         found.setdefault(comparison.unit_at(address), Side()).decisions.append(decision)
-    for address, call in comparison.calls(run).items():
+    for address, call in paced(comparison.calls(run).items()):
         found.setdefault(comparison.unit_at(address), Side()).calls.append(call)
     return found
 

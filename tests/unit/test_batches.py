@@ -1,4 +1,4 @@
-"""Batches on gevent, which needs a process of its own."""
+"""Batches and long loops on gevent, which needs a process of its own."""
 
 import subprocess
 import sys
@@ -6,7 +6,7 @@ import sys
 SCRIPT = """
 from gevent import monkey; monkey.patch_all()
 import socket, gevent, gevent.queue
-from harness.threads import Batcher
+from harness.threads import Batcher, paced
 from harness.waiting import Promise
 
 batches = gevent.queue.Queue()
@@ -21,7 +21,8 @@ print(batches.get(timeout=30))
 
 def first_batch(then):
     command = [sys.executable, "-c", SCRIPT.format(then)]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60)
+    return done.stdout.strip()
 
 
 def test_work_that_is_ready_joins_the_batch_up_to_its_limit():
@@ -36,3 +37,8 @@ def test_a_process_that_is_never_idle_still_handles_its_batch():
 def test_a_promise_made_before_the_loop_has_run_is_kept():
     then = "p = Promise(); Batcher(lambda _: p.keep(7), 3).add(1); add(p.get())"
     assert first_batch(then) == "[7]"
+
+
+def test_a_long_loop_lets_a_waiting_socket_be_served():
+    then = "unread.start(lambda: [unread.stop(), add(1)]); list(paced(iter(batches.empty, False)))"
+    assert first_batch(then) == "[1]"
