@@ -13,8 +13,8 @@ from harness import errors, values
 from harness.access.principals import May, Principal
 from harness.engine import accept, requests
 from harness.insights import overview
-from harness.tools import door
 from harness.tools import mcp_messages as rpc
+from harness.tools import permissions
 from harness.values import Json
 from harness.versions import plans
 
@@ -86,7 +86,7 @@ def _result(caller: Principal, method: str, params: dict[str, Json], wait: float
 def _agents(caller: Principal) -> Iterator[Json]:
     for version_id in overview.serving().order_by("name").values_list("live__version", flat=True):
         plan = plans.compiled(version_id).plan
-        if not door.missing_permissions(plan, plan.permissions, caller.roles, None):
+        if not permissions.missing(plan, plan.permissions, caller.roles, None):
             yield {
                 "name": plan.name,
                 "description": plan.config.description,

@@ -23,7 +23,7 @@ from harness.engine.worker import LIVE, family
 from harness.errors import Denied, Invalid, SetupError
 from harness.models import Run, connections
 from harness.models.runs import NEEDS_OPERATOR, Mode, Reason
-from harness.tools import door, python
+from harness.tools import permissions, python
 from harness.values import Json
 from harness.versions import plans
 
@@ -69,7 +69,7 @@ def _caller(agent: plan.Plan, tenant: str | None, account: str | None) -> Princi
     caller = apart(acts.account)(account)
     caller.require(May.INVOKE)
     # The door asks nothing of an unreleased run, so all that it may come to need is asked now.
-    if missing := door.missing_permissions(agent, frozenset(agent.grants), caller.roles, None):
+    if missing := permissions.missing(agent, frozenset(agent.grants), caller.roles, None):
         raise Denied(f"To run {agent.name}, an account needs {', '.join(missing)}.")
     return caller
 

@@ -11,7 +11,7 @@ from harness.errors import Denied, Invalid, Refusal
 from harness.journal.journal import Duplicate, Journal
 from harness.journal.writes import Projection
 from harness.models import Run, connections
-from harness.tools import door
+from harness.tools import permissions
 from harness.versions import routing
 
 
@@ -28,7 +28,7 @@ def invoke(
     try:
         version = routing.choose(agent, request.particulars.get("session"))
         plan, narrowed = version.plan, request.particulars.get("permissions")
-        if missing := door.missing_permissions(plan, plan.permissions, caller.roles, narrowed):
+        if missing := permissions.missing(plan, plan.permissions, caller.roles, narrowed):
             raise Denied(f"To invoke {agent}, an account needs {', '.join(missing)}.")
         journal = new_runs.prepare(caller, version, request)
         if routing.open_circuit(agent):

@@ -15,7 +15,7 @@ from harness.errors import Conflict, Denied, Invalid
 from harness.models import Agent
 from harness.models.runs import Mode
 from harness.releases import catalog
-from harness.tools import door
+from harness.tools import permissions
 from harness.values import Json
 from harness.versions import plans
 
@@ -52,7 +52,7 @@ def run(operator: Principal, name: str, given: Json) -> Outcome:
     if not (as_released(name) and (version := _serving(name))):
         raise Conflict(_("Only a read-only tool that a released agent uses can be tried."))
     agent = _agent_for(version, name)
-    if missing := door.missing_permissions(agent, frozenset(agent.grants), operator.roles, None):
+    if missing := permissions.missing(agent, frozenset(agent.grants), operator.roles, None):
         raise Denied(_("To try this tool, you need: %s.") % ", ".join(missing))
     draft = plans.compiled(plans.freeze(agent, draft=True).pk)
     return accept.start(

@@ -18,7 +18,7 @@ from harness.journal.addresses import unit_of
 from harness.privacy.known import Known
 from harness.replay.recordings import Call, Decision, Halt, Recording
 from harness.replay.rehearsal import Diverged, TurnedAway
-from harness.tools import door
+from harness.tools import permissions
 from harness.values import Json
 
 T = TypeVar("T")
@@ -148,8 +148,8 @@ class Recorded:
         changed = frozenset(x for x in needed if x not in had or ran.grants[x] != now.grants[x])
         if changed and (caller := principals.named(self.start.principal)):
             narrowed = state.accepted.get("permissions")
-            if missing := door.missing_permissions(now, changed, caller.roles, narrowed):
-                raise door.lacks(caller.name, missing, name)
+            if missing := permissions.missing(now, changed, caller.roles, narrowed):
+                raise permissions.lacks(caller.name, missing, name)
         refusal = self.start.turned_away.get(address)
         if (
             refusal

@@ -14,7 +14,7 @@ from harness.journal.state import Call
 from harness.models import ids
 from harness.models.runs import Reason
 from harness.privacy.known import marked
-from harness.tools import door
+from harness.tools import door, permissions
 from harness.values import Json, Mark
 
 LOOKS_AGAIN_MS = 10_000  # in case the child crashed between ending and saying so
@@ -45,7 +45,7 @@ def call(
         if begun and begun.attempts:
             given, granted = begun.input, context.state.reserved.get(address)
         else:
-            door.check_permission(context, address, agent.permissions, agent.name)
+            permissions.check(context, address, agent.permissions, agent.name)
             given = agent.input.with_defaults(make_input())
             if fault := agent.input.fault(given):
                 raise Failure(ErrorType.VALIDATION_ERROR, f"input of {agent.name}: {fault[1]}")

@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from harness import values
-from harness.access import principals
-from harness.access.principals import May
 from harness.calls import attempts, questions
 from harness.calls.context import Attempt, Context, Pending
 from harness.calls.questions import Matter
@@ -17,11 +15,12 @@ from harness.errors import ErrorType, Failure
 from harness.guards import circuits
 from harness.journal.events import Entry, Kind
 from harness.journal.state import Call
-from harness.models.runs import Mode, Reason
+from harness.models.runs import Reason
 from harness.net.keys import subject_digest
 from harness.privacy.known import at_path, marked
+from harness.tools import permissions
 from harness.values import Json, Mark
-from harness.versions import grants, routing
+from harness.versions import routing
 
 HELD_LOOKS_AGAIN_MS = 30_000
 RESTORED = {
@@ -48,7 +47,7 @@ def call_tool(context: Context, address: str, step: plan.Step, request: Request)
     tool, settings = request.tool, request.tool.config
 
     def prepare(call: Call | None) -> tuple[dict[str, Json], attempts.Perform]:
-        _check_permission(context, address, tool)
+        permissions.check_tool(context, address, tool)
         if call and (call.attempts or call.key):
             first, tool_input = {}, call.input
         else:
@@ -108,55 +107,6 @@ def matter(
         return facts, tool.marks
 
     return Matter(about, scope, read)
-
-
-def missing_permissions(
-    agent: plan.Plan, needed: frozenset[str], roles: frozenset[str], narrowed: Sequence[str] | None
-) -> list[str]:
-    return sorted(
-        permission
-        for permission in needed
-        if roles.isdisjoint(agent.grants[permission])
-        or (narrowed is not None and permission not in narrowed)
-    )
-
-
-def _check_permission(context: Context, address: str, tool: plan.Tool) -> None:
-    if tool.writes and context.identity.mode == Mode.UNRELEASED and routing.anything_released(None):
-        raise Failure(
-            ErrorType.PERMISSION_DENIED,
-            f"{tool.name} writes, and this installation has released agents, so an unreleased "
-            "run may not call it; release the change, or try it with another BIZBUDDY_HOME",
-        )
-    check_permission(context, address, tool.permissions, tool.name)
-
-
-def check_permission(context: Context, address: str, needed: frozenset[str], name: str) -> None:
-    """At each attempt, so that whatever was taken away during a pause is honoured."""
-    run = context.identity
-    if permit := context.effects.permit:
-        permit(context, address, name, needed)
-    # A failed run may still undo its writes and tell someone, with tools that need no permission.
-    if run.mode != Mode.LIVE or (context.state.halt and not needed):
-        return
-    caller = principals.named(run.principal)
-    if caller is None or not caller.may(May.INVOKE) or caller.tenant not in ("", run.tenant):
-        raise Failure(
-            ErrorType.PERMISSION_DENIED,
-            f"{run.principal} is deactivated or may no longer invoke agents, so {name} wasn't called",
-        )
-    if needed:
-        narrowed = context.state.accepted.get("permissions")
-        missing = missing_permissions(context.plan, needed, caller.roles, narrowed) or sorted(
-            permission for permission in needed if grants.withdrawn(run, permission, caller.roles)
-        )
-        if missing:
-            raise lacks(run.principal, missing, name)
-
-
-def lacks(principal: str, missing: list[str], name: str) -> Failure:
-    message = f"{principal} lacks {', '.join(missing)}, which {name} needs"
-    return Failure(ErrorType.PERMISSION_DENIED, message)
 
 
 def _wait_for_circuit(context: Context, address: str, tool: plan.Tool) -> None:
