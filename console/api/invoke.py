@@ -1,6 +1,6 @@
 from functools import lru_cache
 
-from django.http import HttpResponse, HttpResponseBase, QueryDict
+from django.http import HttpResponseBase, QueryDict
 from ninja import Router
 from ninja.errors import HttpError
 from pydantic import TypeAdapter, ValidationError
@@ -11,7 +11,6 @@ from harness import values
 from harness.engine import accept, requests, streams
 from harness.engine.requests import Invocation
 from harness.errors import Invalid
-from harness.outbox import callbacks
 
 router = Router(tags=["Agents"])
 
@@ -77,9 +76,3 @@ def invoke(request: Request, name: str) -> HttpResponseBase:
     if response.status_code == 202:
         response["Location"] = f"/api/v1/runs/{run['run_id']}"
     return response
-
-
-@router.get("/callback-secret", response=responses(dict[str, str]))
-def callback_secret(request: Request) -> HttpResponse:
-    """The secret that this account's callbacks are signed with, as Standard Webhooks says."""
-    return answer({"secret": callbacks.secret_of(request.auth.name)})

@@ -147,6 +147,21 @@ def set_password(name: str, password_stdin: bool) -> None:
     click.echo(f"The password of {name} is set.")
 
 
+@user.command("replace-callback-secret")
+@click.argument("name")
+@click.option("--at-once", is_flag=True, help="Stop every old secret now, as after a leak.")
+def replace_callback_secret(name: str, at_once: bool) -> None:
+    """Replace what signs an account's callbacks. The old secret signs beside it for a day."""
+    boot()
+    from harness.access import accounts, callback_secrets
+
+    account = accounts.named(name)
+    callback_secrets.replace(account, by=actor(), at_once=at_once)
+    until = callback_secrets.old_until(account)
+    old = f"signs beside it until {until:%Y-%m-%d %H:%M} UTC" if until else "has stopped"
+    click.echo(f"{name} can read its new secret at GET /api/v1/callback-secret. The old one {old}.")
+
+
 @click.group()
 def token() -> None:
     """Manage API tokens."""

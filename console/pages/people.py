@@ -13,7 +13,7 @@ from django.utils.translation import gettext_lazy
 
 from console.pages import searching
 from console.pages.base import PAGE_SIZE, Request, action, page, whole_number
-from harness.access import accounts, people, users
+from harness.access import accounts, callback_secrets, people, users
 from harness.access.principals import ROLES
 from harness.audit import listing
 from harness.errors import Invalid
@@ -75,6 +75,7 @@ def person(request: Request, account: str, issued: str = "") -> HttpResponse:
         "account": found,
         "page": listing.page(tokens, request.GET.get("cursor"), PAGE_SIZE),
         "issued": issued,
+        "old_secret_until": callback_secrets.old_until(found),
         "email": typed.get("email", "") if typed else users.email_of(found.user),
         "token": (request.problem and _typed(request, "token")) or {"days": accounts.TOKEN_DAYS},
         **_role_fields(_roles_given(request) if typed else found.roles),
@@ -143,4 +144,12 @@ def issue_token(request: Request, account: str) -> HttpResponse:
 def revoke_token(request: Request, account: str) -> HttpResponse:
     token = people.revoke_token(request.principal, whole_number(request.POST.get("id")) or 0)
     messages.success(request, _("The token %s… is revoked.") % token.hint)
+    return redirect("person", account)
+
+
+@action(back_to=person)
+def replace_callback_secret(request: Request, account: str) -> HttpResponse:
+    at_once = request.POST.get("at_once") == "yes"
+    people.replace_callback_secret(request.principal, account, at_once=at_once)
+    messages.success(request, _("The callback secret is replaced."))
     return redirect("person", account)

@@ -45,6 +45,11 @@ urlpatterns = [
     path("people/<str:account>/password/", people.set_password, name="set_password"),
     path("people/<str:account>/tokens/", people.issue_token, name="issue_token"),
     path("people/<str:account>/revoke/", people.revoke_token, name="revoke_token"),
+    path(
+        "people/<str:account>/callback-secret/",
+        people.replace_callback_secret,
+        name="replace_callback_secret",
+    ),
     path("agents/<str:name>/", agent.agent, name="agent"),
     path("agents/<str:name>/gray/", controls.set_gray, name="set_gray"),
     path("agents/<str:name>/promote/", controls.promote, name="promote"),

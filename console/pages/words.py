@@ -152,6 +152,7 @@ WORDS = {
     "password_set": _("Password set"),
     "token_added": _("Token issued"),
     "token_revoked": _("Token revoked"),
+    "callback_secret_replaced": _("Callback secret replaced"),
     "lent_token_used": _("Acted with a token from an admin"),
     # The change log.
     "rule_added": _("Masking rule added"),

@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils.translation import gettext as _
 
-from harness.access import accounts, principals, users
+from harness.access import accounts, callback_secrets, principals, users
 from harness.access.principals import ROLES, May, Principal
 from harness.errors import Conflict, Denied, Invalid, NotFound
 from harness.models import Account, Token
@@ -103,6 +103,12 @@ def revoke_token(admin: Principal, token_id: int) -> Token:
     with _keeping_an_admin(admin, token.account.name):
         accounts.revoke_token(token, by=admin.name)
     return token
+
+
+def replace_callback_secret(admin: Principal, name: str, *, at_once: bool) -> Account:
+    found = account(admin, name)
+    callback_secrets.replace(found, by=admin.name, at_once=at_once)
+    return found
 
 
 def _check_some(roles: Sequence[str]) -> None:

@@ -34,6 +34,8 @@ class Migration(migrations.Migration):
                 ("password_set_by", models.CharField(blank=True, max_length=150)),
                 ("identity", models.CharField(blank=True, max_length=64, null=True, unique=True)),
                 ("claims_at", models.BigIntegerField(default=0)),
+                ("callback_salt", models.CharField(blank=True, max_length=32)),
+                ("old_callback_salts", models.JSONField(default=dict)),
             ],
         ),
         migrations.CreateModel(

@@ -16,6 +16,10 @@ class Account(models.Model):
     # the claims that its roles come from were issued.
     identity = models.CharField(max_length=64, null=True, blank=True, unique=True)
     claims_at = models.BigIntegerField(default=0)
+    # What its callback secret is derived with, blank until that is first replaced; and each
+    # earlier salt, with the Unix time at which its secret stops signing.
+    callback_salt = models.CharField(max_length=32, blank=True)
+    old_callback_salts = models.JSONField(default=dict)
 
     @property
     def name(self) -> str:

@@ -1,13 +1,13 @@
 """Tell a caller that their run has ended, signed as Standard Webhooks says."""
 
-import base64
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
 from standardwebhooks import Webhook
 
 from harness import values
+from harness.access import callback_secrets
 from harness.engine import outcomes
 from harness.errors import ErrorType, Failure
 from harness.journal import events, reader
@@ -21,18 +21,14 @@ TIMEOUT = 15
 CONNECTIONS = 1000
 
 
-def secret_of(account: str) -> str:
-    """Each account has its own, so one caller can't forge a callback to another."""
-    halves = (keyring().digest(f"callback{half}", account.encode()) for half in (1, 2))
-    return "whsec_" + base64.b64encode(b"".join(halves)).decode()
-
-
-def signature(secret: str, message_id: str, body: bytes) -> dict[str, str]:
+def signature(secrets: Iterable[str], message_id: str, body: bytes) -> dict[str, str]:
+    """One for each secret. A receiver takes the message if any of them is right."""
     now = datetime.now(UTC)
+    signed = (Webhook(secret).sign(message_id, now, body.decode()) for secret in secrets)
     return {
         "webhook-id": message_id,
         "webhook-timestamp": str(int(now.timestamp())),
-        "webhook-signature": Webhook(secret).sign(message_id, now, body.decode()),
+        "webhook-signature": " ".join(signed),
     }
 
 
@@ -61,7 +57,7 @@ def send(letter: Letter) -> None:
     ).payload
     body = values.encode(outcome.present(run.principal))
     headers = {"Content-Type": "application/json"}
-    headers |= signature(secret_of(run.principal), letter.pk, body)
+    headers |= signature(callback_secrets.signing(run.principal), letter.pk, body)
     rules = plans.compiled(run.version_id).plan.egress
     connections.give_back()
     reply = http.send(

@@ -79,7 +79,7 @@ def _webhook(bulletin: Bulletin, given: Json, secrets: Secrets) -> Post:
         except ValueError:
             cause = "a webhook's secret is whsec_ followed by base64"
             raise Failure(ErrorType.VALIDATION_ERROR, cause) from None
-        headers |= callbacks.signature(secret, bulletin.pk, body)
+        headers |= callbacks.signature([secret], bulletin.pk, body)
     return Post(given["url"], body, headers)
 
 

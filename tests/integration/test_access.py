@@ -161,6 +161,7 @@ PAGES = {
     "POST /people/{account}/active/": (ADMIN_OF_CODY, {"active": "yes"}),
     "POST /people/{account}/tokens/": (ADMIN_OF_CODY, {"name": "shop", "days": 1}),
     "POST /people/{account}/revoke/": ("S------??", {"id": 0}),
+    "POST /people/{account}/callback-secret/": ADMIN_OF_CODY,
     "POST /preferences/password/": (SIGNED_IN, {"current": PASSWORD, "password": PASSWORD}),
     "POST /people/{account}/password/": (ADMIN_OF_CODY, {"password": PASSWORD}),
     "POST /logout/": "SSSSSSSSS",
@@ -168,6 +169,7 @@ PAGES = {
 CALLS = {
     "GET /openapi.json": PUBLIC,
     "GET /callback-secret": SIGNED_IN,
+    "POST /callback-secret": SIGNED_IN,
     "GET /agents": "SYY--YYYY",
     "GET /agents/{name}": "SYY--YYYY",
     "GET /agents/{name}/versions": READERS,
@@ -265,6 +267,7 @@ CALLS = {
     "PATCH /people/{account}": (ADMIN_OF_CODY, {"roles": ["caller"]}),
     "PUT /people/{account}/password": (ADMIN_OF_CODY, {"password": PASSWORD}),
     "POST /people/{account}/tokens": (ADMIN_OF_CODY, {"name": "shop"}),
+    "POST /people/{account}/callback-secret": ADMIN_OF_CODY,
     "DELETE /tokens/{token_id}": ADMIN_OF_CODY,
 }
 # 409 comes after the permission is checked: the second operator finds the thing already done.

@@ -1,13 +1,20 @@
-from datetime import timedelta
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import datetime, timedelta
 
 import pytest
+from click.testing import CliRunner
 from django.utils import timezone
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from harness.models import Letter, Run, ids
+from console.cli import accounts as commands
+from harness.access import accounts, callback_secrets
+from harness.models import Account, Action, Letter, Run, connections, ids
 from harness.net import egress
 from harness.outbox import delivery
+from tests.integration.pages.visitor import visit
 from tests.support import shop
+from tests.support.identity import acts
 from tests.support.stub import HANG_UP, Answer, Gate, Stub
 from tests.support.waiting import eventually
 
@@ -35,9 +42,39 @@ def attempt():
     )
 
 
+def secret_of(world, who="carl"):
+    return world.get(who, "/callback-secret")["secret"]
+
+
 def verified(world, request, who="carl"):
-    secret = world.get(who, "/callback-secret")["secret"]
-    return Webhook(secret).verify(request.body, request.headers)
+    return Webhook(secret_of(world, who)).verify(request.body, request.headers)
+
+
+def replace(world, **body):
+    return world.post("carl", "/callback-secret", body or None)
+
+
+def accepting(world, hook, *secrets):
+    """Those with which a receiver takes carl's next callback."""
+    if not Letter.objects.exclude(due_at=None).exists():
+        refund(world, hook)
+    attempt()
+    request, taken = world.shop.calls("/hook")[-1], []
+    for secret in secrets:
+        with suppress(WebhookVerificationError):
+            Webhook(secret).verify(request.body, request.headers)
+            taken.append(secret)
+    return taken
+
+
+def let_pass(hours):
+    account = accounts.named("carl")
+    earlier = {salt: end - hours * 3600 for salt, end in account.old_callback_salts.items()}
+    Account.objects.filter(pk=account.pk).update(old_callback_salts=earlier)
+
+
+def replacements():
+    return [(x["actor"], x["target"], x["at_once"]) for x in acts("callback_secret_replaced")]
 
 
 def test_the_caller_gets_the_run_signed_with_their_own_secret(world, hook):
@@ -47,6 +84,80 @@ def test_the_caller_gets_the_run_signed_with_their_own_secret(world, hook):
     assert verified(world, request) == run
     with pytest.raises(WebhookVerificationError):
         verified(world, request, who="cody")
+
+
+def test_a_replaced_secret_signs_beside_the_new_one_for_a_day(world, hook):
+    old, codys = secret_of(world), secret_of(world, "cody")
+    given = replace(world).data
+    new, left = given["secret"], datetime.fromisoformat(given["old_secret_until"]) - timezone.now()
+    assert new != old and round(left / timedelta(hours=1)) == 24
+    assert world.get("carl", "/callback-secret") == given and secret_of(world, "cody") == codys
+    assert accepting(world, hook, old, new, codys) == [old, new]
+
+    let_pass(23)
+    newest = replace(world).data["secret"]
+    assert accepting(world, hook, old, new, newest) == [old, new, newest]
+    let_pass(1)
+    assert accepting(world, hook, old, new, newest) == [new, newest]
+    let_pass(23)
+    assert accepting(world, hook, old, new, newest) == [newest]
+    assert world.get("carl", "/callback-secret")["old_secret_until"] is None
+
+
+def test_after_a_leak_every_old_secret_stops_at_once_even_for_a_retry(world, hook):
+    world.shop.on("/hook", Answer(status=500), {})
+    old = [secret_of(world), replace(world).data["secret"]]
+    assert accepting(world, hook, *old) == old
+    given = replace(world, at_once=True).data
+    assert given["old_secret_until"] is None
+    assert accepting(world, hook, *old, given["secret"]) == [given["secret"]]
+    assert replacements() == [("carl", "carl", False), ("carl", "carl", True)]
+
+    stored = str([*Account.objects.values(), *Action.objects.values()])
+    assert not any(x.removeprefix("whsec_") in stored for x in (*old, given["secret"]))
+
+
+def test_replacing_at_the_same_moment_drops_no_secret_and_a_sixth_is_refused(world):
+    first = secret_of(world)
+
+    def replaced(account):
+        with connections.borrowed():
+            callback_secrets.replace(account, by="tests")
+        return callback_secrets.current(account)
+
+    with ThreadPoolExecutor(5) as pool:
+        later = list(pool.map(replaced, [accounts.named("carl") for _ in range(5)]))
+    assert replace(world).status_code == 409
+    assert sorted(callback_secrets.signing("carl")) == sorted([first, *later])
+    new = replace(world, at_once=True).data["secret"]
+    assert callback_secrets.signing("carl") == [new]
+
+
+@pytest.mark.parametrize("way", ["api", "page", "command"])
+def test_an_admin_replaces_a_secret_without_seeing_it(world, hook, monkeypatch, way):
+    monkeypatch.setattr(commands, "boot", lambda: None)  # this process has booted already
+
+    def by_admin(at_once):
+        if way == "api":
+            return str(
+                world.post("adam", "/people/carl/callback-secret", {"at_once": at_once}).data
+            )
+        if way == "page":
+            ticked = {"at_once": "yes"} if at_once else {}
+            page = visit(world, "adam", "/people/carl/").press("Replace the secret", **ticked)
+            assert ("An old secret still signs" in page) != at_once
+            return page.html
+        line = ["replace-callback-secret", "carl", *["--at-once"] * at_once]
+        return CliRunner().invoke(commands.user, line, catch_exceptions=False).stdout
+
+    first, shown, second = secret_of(world), by_admin(False), secret_of(world)
+    assert accepting(world, hook, first, second) == [first, second]
+    shown, third = shown + by_admin(True), secret_of(world)
+    assert accepting(world, hook, first, second, third) == [third]
+    assert "whsec_" not in shown
+    by = commands.actor() if way == "command" else "adam"
+    assert replacements() == [(by, "carl", False), (by, "carl", True)]
+    assert "callback_secret_replaced" in visit(world, "audrey", "/audit/")
 
 
 def test_a_waiting_run_calls_back_only_when_it_ends_however_it_ends(world, hook):

@@ -1,0 +1,72 @@
+"""What signs an account's callbacks. Each has its own, so one can't forge a callback to another.
+
+A secret is derived from the installation's keys, so a copy of the database gives none away.
+"""
+
+import base64
+import secrets
+from datetime import UTC, datetime, timedelta
+
+from django.db import transaction
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from harness.access import users
+from harness.errors import Conflict
+from harness.journal import actions
+from harness.models import Account
+from harness.net.keys import keyring
+
+OVERLAP = timedelta(days=1)
+MOST_OLD = 5  # each adds a signature to a header
+
+
+def current(account: Account) -> str:
+    return _derived(account.name, account.callback_salt)
+
+
+def signing(name: str) -> list[str]:
+    """Newest first. Never cached, so a secret that is stopped signs nothing more in any process."""
+    account = users.account(name)
+    salts = [account.callback_salt, *_still_signing(account)] if account else [""]
+    return [_derived(name, salt) for salt in salts]
+
+
+def old_until(account: Account) -> datetime | None:
+    """When the last of its replaced secrets stops signing, unless it has."""
+    ends = _still_signing(account).values()
+    return datetime.fromtimestamp(max(ends), UTC) if ends else None
+
+
+def replace(account: Account, *, by: str, at_once: bool = False) -> None:
+    """Each old secret gets its whole day, so a request that is repeated cuts no receiver off."""
+    with transaction.atomic():
+        row = Account.objects.select_for_update().get(pk=account.pk)
+        end = int((timezone.now() + OVERLAP).timestamp())
+        old = {} if at_once else _still_signing(row) | {row.callback_salt: end}
+        if len(old) > MOST_OLD:
+            raise Conflict(
+                _("%d old secrets are still signing. Wait a day, or stop them at once.") % MOST_OLD
+            )
+        # Not a count: after a restore from a backup, that would bring a leaked secret round again.
+        account.callback_salt, account.old_callback_salts = secrets.token_hex(16), old
+        account.save(update_fields=["callback_salt", "old_callback_salts"])
+        actions.record(
+            "callback_secret_replaced",
+            by,
+            target=account.name,
+            tenant=account.tenant,
+            at_once=at_once,
+        )
+
+
+def _still_signing(account: Account) -> dict[str, int]:
+    now = timezone.now().timestamp()
+    newest_first = sorted(account.old_callback_salts.items(), key=lambda each: -each[1])
+    return {salt: end for salt, end in newest_first if end > now}
+
+
+def _derived(name: str, salt: str) -> str:
+    source = f"{name}\0{salt}" if salt else name
+    halves = (keyring().digest(f"callback{half}", source.encode()) for half in (1, 2))
+    return "whsec_" + base64.b64encode(b"".join(halves)).decode()
