@@ -1,17 +1,18 @@
 """Signing in and out, and the viewer's own password, language and time zone."""
 
-import json
 from typing import Any
 
 from django.conf import settings
 from django.contrib import auth, messages
 from django.contrib.auth.forms import AuthenticationForm
 from django.contrib.auth.views import LoginView, LogoutView
+from django.core import signing
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils import translation
 from django.utils.crypto import constant_time_compare
+from django.utils.encoding import iri_to_uri
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext as _
 from django.views.decorators.cache import never_cache
@@ -27,6 +28,7 @@ from harness.errors import Denied, Invalid, Refusal, Unavailable
 
 A_YEAR = 365 * 86400
 ERRAND, ERRAND_SECONDS = "bizbuddy_sso", 600
+LONGEST_NEXT = 1500  # a proxy may refuse headers of over 4 kB, and a browser a cookie of that size
 
 
 def _sso() -> conf.Oidc | None:
@@ -39,8 +41,17 @@ def _wrong_password(request: HttpRequest, name: str) -> None:
     visits.failed(name, "password", callers.address(request), locked_out=locked_out)
 
 
+def _if_it_fits(address: str) -> str:
+    """As a header holds it, which takes nine characters for one of Chinese."""
+    encoded = iri_to_uri(address)
+    return encoded if len(encoded) <= LONGEST_NEXT else ""
+
+
 class SignIn(LoginView):
     template_name = "login.html"
+
+    def get_redirect_url(self) -> str:
+        return _if_it_fits(super().get_redirect_url())
 
     def get_context_data(self, **context: Any) -> dict[str, Any]:
         return super().get_context_data(sso=bool(_sso()), **context)
@@ -55,6 +66,9 @@ class SignIn(LoginView):
 
 
 class SignOut(LogoutView):
+    def get_redirect_url(self) -> str:
+        return _if_it_fits(super().get_redirect_url())
+
     def post(self, request: Any, *arguments: Any, **options: Any) -> HttpResponse:
         visits.signed_out(request.user.get_username(), callers.address(request))
         return super().post(request, *arguments, **options)
@@ -85,12 +99,12 @@ def to_provider(request: HttpRequest) -> HttpResponse:
         )
     except Unavailable as refusal:
         return _turned_away(request, refusal)
-    is_ours = len(wanted) < 1000 and url_has_allowed_host_and_scheme(wanted, None)
+    is_ours = wanted.startswith("/") and url_has_allowed_host_and_scheme(wanted, None)
     response = redirect(url)
     # In a cookie, so that a visitor who is nobody yet makes no row.
-    response.set_signed_cookie(
+    response.set_cookie(
         ERRAND,
-        json.dumps([wanted if is_ours and wanted.startswith("/") else "/", *errand]),
+        signing.dumps([_if_it_fits(wanted) if is_ours else "", *errand], salt=ERRAND),
         max_age=ERRAND_SECONDS,
         path=back,
         secure=settings.SESSION_COOKIE_SECURE,
@@ -118,7 +132,7 @@ def from_provider(request: HttpRequest) -> HttpResponse:
     else:
         visits.signed_in(name, "sso", address)
         auth.login(request, account.user, "django.contrib.auth.backends.ModelBackend")
-        response = redirect(wanted)
+        response = redirect(wanted or "/")
     response.delete_cookie(ERRAND, reverse("from_provider"))
     return response
 
@@ -128,10 +142,12 @@ def _answer_of_provider(
 ) -> tuple[str, federation.Vouched]:
     from harness.access import oidc
 
-    wanted, *kept = json.loads(
-        request.get_signed_cookie(ERRAND, "", max_age=ERRAND_SECONDS) or '[""]'
-    )
-    errand = oidc.Errand(*kept) if kept else None
+    try:
+        cookie = request.COOKIES.get(ERRAND, "")
+        wanted, *kept = signing.loads(cookie, salt=ERRAND, max_age=ERRAND_SECONDS)
+        errand = oidc.Errand(*kept)
+    except signing.BadSignature:
+        wanted, errand = "", None
     if "error" in request.GET or not request.GET.get("code"):
         raise Denied(_("The identity provider didn't sign you in."))
     if not errand or not constant_time_compare(errand.state, request.GET.get("state", "")):

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from django.utils.translation import gettext as _
 from joserfc import jws, jwt
 from joserfc.errors import BadSignatureError, InvalidKeyIdError, JoseError
 from joserfc.jwk import KeySet
 
 from harness.dsl.config import Egress
-from harness.errors import Failure, Unavailable
+from harness.errors import Denied, Failure, Unavailable
 from harness.models import connections
 from harness.net import http
 from harness.net.pool import pool_for
@@ -52,6 +53,9 @@ def ask(url: str, headers: dict[str, str] | None = None, form: str | None = None
     )
     try:
         reply = http.send(request)
+        if form and reply.status == 400 and b"invalid_grant" in reply.body():
+            # The provider is well. The code, which a visitor brought, is wrong, used or old.
+            raise Denied(_("The identity provider didn't sign you in."))
         if not reply.ok:
             raise reply.failure()
         if not isinstance(answer := reply.json(), dict):

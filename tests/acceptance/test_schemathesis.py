@@ -4,12 +4,11 @@ FUZZ_EFFORT=10 tries ten times as much.
 """
 
 import json
-import os
 import random
 import re
 from collections import Counter, defaultdict
 from html.parser import HTMLParser
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import httpx
 import pytest
@@ -23,9 +22,9 @@ from schemathesis.specs.openapi import checks
 from tests.integration.test_access import CALLS
 from tests.support import shop
 from tests.support.installation import Installation
+from tests.support.odd import EFFORT, ODD_TEXT, encoded
 from tests.support.stub import HANG_UP, Stub
 
-EFFORT = int(os.environ.get("FUZZ_EFFORT", "1"))
 PATIENCE = 20
 ADMIN = "frances.admin"
 NAMED = re.compile(r"[^/]*\d[^/]*|(?:(?<=^/people/)|(?<=^/agents/)|(?<=^/tools/))[^/]+(?=/)")
@@ -37,12 +36,6 @@ CHECKS = [
 ]
 # These end what other requests need, so they come last.
 FINAL = ("decide", "decision", "cancel", "discard", "circuit", "active", "rollback", "retire")
-ODD_TEXT = [
-    *("", " ", "\0", "a\ud800", "😀", "²", "１２", "a\r\nb", "x" * 300, "x" * 3000, "9" * 3000),
-    *("-1", "0", "1.5", "2147483648", "9223372036854775808", "1e400", "1e-400", "NaN", "Infinity"),
-    *("null", "[]", "{}", '"\\ud800"', '{"\\u0000": "\\u0000"}', "[" * 1000, "{{", "%s{0}", ".."),
-    *("0001-01-01", "9999-12-31", "9999-12-31T23:59", "99999999999d", "0s", "$..[?", "a:b.c-d_1"),
-]
 ODD_JSON = [*ODD_TEXT, None, True, -1, 0, 0.5, 2**31, 2**63, 10**40, 1e300, [], {}, [None], [""]]
 ODD_JSON += [["\0"], ["\ud800"], {"\0": "\0"}, {"\ud800": "\ud800"}, "x" * 200_000]
 FILES = {
@@ -236,10 +229,6 @@ def revision_for(site, path):
     """Only a draft's forms need one."""
     draft = re.match(r"/composer/(\d+)", path)
     return site.call(ADMIN, "GET", f"/drafts/{draft[1]}").data.get("revision", 1) if draft else ""
-
-
-def encoded(fields):
-    return urlencode(fields, errors="surrogatepass")
 
 
 @pytest.fixture(scope="module", autouse=True)
