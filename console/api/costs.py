@@ -37,7 +37,11 @@ class TenantLimits(limits.Limits):
     "/costs", response=responses(Listing[dict[str, Any]]), openapi_extra=text_of("text/csv")
 )
 def list_costs(request: Request, query: Query[CostFilter]) -> HttpResponseBase:
-    """The ledger, for the last 30 days unless told. `unpriced` counts calls that `cost` leaves out."""
+    """The ledger, for the last 30 days unless told. `unpriced` counts calls that `cost` leaves out.
+
+    Published prices are in US dollars. Prices from the config are added to them as written, with no
+    conversion. Every other cost and budget in the API is in the same unit.
+    """
     query.bounds()
     last: date = query.end or datetime.now(UTC).date()
     by = list(dict.fromkeys(name.strip() for name in query.by.split(",")))
@@ -50,12 +54,16 @@ def list_costs(request: Request, query: Query[CostFilter]) -> HttpResponseBase:
 
 @router.get("/limits", response=responses(Listing[dict[str, Any]]))
 def list_limits(request: Request, fields: str | None = None) -> HttpResponse:
-    """Each tenant's budgets and rate limits on models, and how much is used."""
+    """Each tenant's budgets and rate limits on models, and how much is used.
+
+    Costs are in the unit of `GET /costs`.
+    """
     known = ("tenant", *limits.Limits.model_fields, "used")
     return whole(limits.visible_to(request.auth), fields, known)
 
 
 @router.put("/limits", response=responses(Listing[dict[str, Any]]))
 def set_limits(request: Request, body: TenantLimits) -> HttpResponse:
+    """Replace all of a tenant's limits. Costs are in the unit of `GET /costs`."""
     limits.set_limits(request.auth, body.tenant, body, body.reason)
     return list_limits(request)

@@ -25,8 +25,8 @@ class PreviewOut(BaseModel):
     different: int
     unfollowed: int = Field(description="Runs that diverge alike on the released version.")
     counts: dict[str, int] = Field(description="The runs with each kind of difference.")
-    cost_before: float
-    cost_after: float
+    cost_before: float = Field(description="In the unit of `GET /costs`.")
+    cost_after: float = Field(description="In the unit of `GET /costs`.")
     evals: list[dict[str, Any]] | None = Field(description="Null until they have run.")
     removed_cases: list[str]
     edited_tools: list[str] = Field(description="Their results still come from the recordings.")

@@ -72,6 +72,12 @@ def test_cached_tokens_cost_less_and_missing_usage_is_estimated(world):
     assert costs(world)[0]["estimated"] == 1 and costs(world)[0]["cost"] > Decimal("0.0000046")
 
 
+def test_the_page_and_the_api_say_what_currency_costs_are_in(world):
+    described = world.get(None, "/openapi.json")["paths"]["/api/v1/costs"]["get"]["description"]
+    for said in (visit(world, "audrey", "/costs/").text, " ".join(described.split())):
+        assert "Published prices are in US dollars" in said and "no conversion" in said
+
+
 def test_a_model_without_a_price_is_marked_unknown_and_not_free(world):
     release(world, chat("Done"), config=models())
     world.invoke("a")
