@@ -1,7 +1,9 @@
 """The commands and the Python API, small beside large: python -m benchmarks.commands [--sqlite]"""
 
 import argparse
+import multiprocessing
 import os
+from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.rig import callers, sites
 from benchmarks.wide import ORDER, timed
@@ -39,8 +41,8 @@ def history(site, n):
     command(site, "migrate")
 
 
-def python(_, n):
-    """Last, since it starts the engine in this process."""
+def embedded(variables, n):
+    os.environ.update(variables)
     from harness import Agent, tool
 
     @tool(auth_level="READ_ONLY", name=f"double{n}")
@@ -63,14 +65,19 @@ def python(_, n):
             assert all(result.status == "completed" for result in work())
 
 
+def python(site, n):
+    """In a process of its own, whose engine has ended before the database is stopped."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
+        apart.submit(embedded, site.env, n).result()
+
+
 def main():
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("--sqlite", action="store_true")
     with sites.site(sqlite=options.parse_args().sqlite) as site:
-        os.environ |= site.env
         for case, large in {repository: 500, history: 20_000, python: 1000}.items():
             for size in (large // 10, large):
-                print(f"{case.__name__}: {size:,}")
+                print(f"{case.__name__}: {size:,}", flush=True)
                 case(site, size)
 
 

@@ -1,7 +1,8 @@
 """Time every page and list call on a large PostgreSQL: `python -m benchmarks.console`.
 
 Exits 1 if a call's P95 is over the limit, or if it makes more queries than it does at a hundredth
-of the size. Times are those of a real `bizbuddy serve`, with its chores and live traffic.
+of the size. A search of the trail may read through more runs, up to its limit for a page.
+Times are those of a real `bizbuddy serve`, with its chores and live traffic.
 """
 
 import argparse
@@ -73,16 +74,15 @@ def install(stack, agents, runs, changes):
 
 
 def measure(agents, runs, changes, samples, only):
-    """For each call: P50, P95, CPU and SQL time in ms, and the number of queries."""
+    """For each call, its P50 and P95 in ms and its cost; and the bound on a search's queries."""
     with ExitStack() as stack:
         site, names, calls = install(stack, agents, runs, changes)
         calls = [call for call in calls if re.search(only, call.name)]
         with console_traffic.flowing(site, names, runs / WEEK):
             times = console_calls.time_all(site, calls, samples)
         site.kill(site.server)
-        return {
-            call.name: (*percentiles(times[call.name]), *console_calls.cost(call)) for call in calls
-        }
+        figures = {x.name: (*percentiles(times[x.name]), console_calls.cost(x)) for x in calls}
+        return figures, console_calls.most_scanning()
 
 
 def percentiles(times):
@@ -93,16 +93,19 @@ def main():
     given, spawn = options(), multiprocessing.get_context("spawn")
     size = given.agents, given.runs, given.changes
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as apart:
-        small = apart.submit(measure, *(n // 100 for n in size), 1, given.only).result()
-        large = apart.submit(measure, *size, given.samples, given.only).result()
+        small, _ = apart.submit(measure, *(n // 100 for n in size), 1, given.only).result()
+        large, bound = apart.submit(measure, *size, given.samples, given.only).result()
     print("\n   P50    P95    CPU    SQL  queries  at 1%  (ms; CPU is Python's, for one request)")
     slow = {name for name, figures in large.items() if figures[1] > LIMIT_MS}
-    growing = {name for name, figures in large.items() if figures[-1] > small[name][-1]}
-    for name, (*times, queries) in sorted(large.items(), key=lambda item: item[1][1]):
-        faults = " SLOW" * (name in slow) + " GROWS" * (name in growing)
-        columns = " ".join(f"{each:6.0f}" for each in times)
-        print(f"{columns} {queries:8} {small[name][-1]:6}  {name}{faults}")
-    print(f"\n{len(large)} calls: {len(slow)} over {LIMIT_MS} ms, {len(growing)} with more queries")
+    growing = {name for name in large if large[name][-1].outgrows(small[name][-1], bound)}
+    for name, (p50, p95, cost) in sorted(large.items(), key=lambda item: item[1][1]):
+        notes = f" ({cost.scanning} read through runs, of {bound} allowed)" * bool(cost.scanning)
+        notes += " SLOW" * (name in slow) + " GROWS" * (name in growing)
+        columns = " ".join(f"{each:6.0f}" for each in (p50, p95, cost.cpu_ms, cost.sql_ms))
+        print(f"{columns} {cost.queries:8} {small[name][-1].queries:6}  {name}{notes}")
+    print(
+        f"\n{len(large)} calls: {len(slow)} over {LIMIT_MS} ms, {len(growing)} whose queries grow"
+    )
     return bool(slow or growing)
 
 

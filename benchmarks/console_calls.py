@@ -1,11 +1,12 @@
 """The pages and list calls, who asks for them, and what one request costs."""
 
+import math
 import time
+import traceback
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 from typing import NamedTuple
 from urllib.parse import quote
-
-from harness import cache
 
 VIEWERS = {
     "operator": "olivia",
@@ -195,11 +196,47 @@ def time_all(site, calls, samples):
     return times
 
 
+class Cost(NamedTuple):
+    cpu_ms: float
+    sql_ms: float
+    queries: int
+    scanning: int  # of those queries, the ones with which a search of the trail reads through runs
+
+    def outgrows(self, small, scanning_allowed):
+        """A search reads on through runs that match nothing, so that part has a bound of its own."""
+        others, before = self.queries - self.scanning, small.queries - small.scanning
+        return others > before or self.scanning > scanning_allowed
+
+
+def most_scanning():
+    """The queries that it takes to read as many runs as one page of a search may."""
+    from console.pages.audit import ROWS
+    from harness.audit.search import MOST_RUNS_READ, RUNS_AT_ONCE
+
+    # The first look depends on the page's size, which is the same in the console and the API.
+    read, looks, at_once = 0, 0, ROWS // 4 + 1
+    while read < MOST_RUNS_READ + 2:  # one takes it past the limit, and one shows there are more
+        read, looks, at_once = read + at_once, looks + 1, min(2 * at_once, RUNS_AT_ONCE)
+    # The runs are listed a page at a time. Each look asks for their events, and for any archived.
+    return math.ceil(read / RUNS_AT_ONCE) + 2 * looks
+
+
+def is_scanning():
+    """Whether the query being made is one of those. Showing a run that matched is not."""
+    from harness.audit import listing, search
+    from harness.journal import reader
+
+    stack = (frame.f_code for frame, _ in traceback.walk_stack(None))
+    return any(
+        caller is search._events.__code__ and code in (listing.every.__code__, reader.each.__code__)
+        for code, caller in pairwise(stack)
+    )
+
+
 def cost(call):
-    """CPU ms, SQL ms and queries, of the request served in this process, where they can be seen."""
+    """Of the request served in this process, where it can be seen."""
     trace(call)  # compiles templates and plans, which a server does once
-    costs = [(cpu, sum(ms for ms, _ in sql), len(sql)) for cpu, sql in (trace(call), trace(call))]
-    return [min(column) for column in zip(*costs, strict=True)]
+    return Cost(*map(min, trace(call), trace(call)))
 
 
 def trace(call):
@@ -207,6 +244,7 @@ def trace(call):
     from django.db import connection
 
     from console.wsgi import application
+    from harness import cache
     from harness.models import Agent
 
     queries = []
@@ -214,7 +252,7 @@ def trace(call):
     def note(execute, sql, parameters, many, context):
         started = time.perf_counter()
         result = execute(sql, parameters, many, context)
-        queries.append((1000 * (time.perf_counter() - started), (sql, parameters)))
+        queries.append((1000 * (time.perf_counter() - started), is_scanning()))
         return result
 
     # Cold caches and a stale score, or the count would depend on what the last request left.
@@ -224,4 +262,5 @@ def trace(call):
     started = time.thread_time()
     with client, connection.execute_wrapper(note):
         client.get(call.path, headers=call.headers).raise_for_status()
-    return 1000 * (time.thread_time() - started), queries
+    cpu_ms = 1000 * (time.thread_time() - started)
+    return Cost(cpu_ms, sum(ms for ms, _ in queries), len(queries), sum(x for _, x in queries))
