@@ -27,6 +27,15 @@ def measure(site, caption, agent, given, how_many, seconds, passes):
     print(line.format(caption, *map(statistics.median, figures), sum(errors)), flush=True)
 
 
+def soak(site, minutes):
+    """The stubs do the same for every run, so what they take shows how fast the machine is."""
+    for minute in range(minutes):
+        ours, theirs = site.cpu_seconds(), sum(site.systems.cpu_times()[:2])
+        measure(site, f"Minute {minute + 1}", "quick-refund", ORDER, 32, 59, 1)
+        ratio = (site.cpu_seconds() - ours) / (sum(site.systems.cpu_times()[:2]) - theirs)
+        print(f"  {ratio:.1f} times the stubs' CPU", flush=True)
+
+
 def idle(site, seconds=30):
     site.serve()
     time.sleep(10)
@@ -60,8 +69,7 @@ def main():
         if not wanted.soak:
             idle(site)
         site.serve("--processes", "1" if wanted.sqlite else "2")
-        for minute in range(wanted.soak):
-            measure(site, f"Minute {minute + 1}", "quick-refund", ORDER, 32, 59, 1)
+        soak(site, wanted.soak)
         if not wanted.soak:
             measure(site, "Refund, 32 callers", "quick-refund", ORDER, 32, seconds, passes)
         if not wanted.sqlite:

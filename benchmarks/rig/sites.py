@@ -124,5 +124,6 @@ def site(files=None, *, sqlite=False):
             variables[f"BIZBUDDY_{name}_URL"] = server.start().new_database()
         made = Site(Path(stack.enter_context(tempfile.TemporaryDirectory())), **variables)
         stack.callback(made.close)
+        made.systems = psutil.Process(systems.pid)
         eventually(lambda: is_listening(port))
         yield made.set_up(CONFIG | (files or {}), people=["adam", "fiona"])
