@@ -125,7 +125,7 @@ def test_no_odd_header_or_cookie_breaks_a_sign_in_that_fails(world, fuzz, settin
         return visitor(world).get("/login/sso/done/?code=c&state=s", headers=cookie)
 
     assert fuzz(with_header, HEADERS)[200]
-    assert fuzz(with_cookie, [*COOKIES, settings.SESSION_COOKIE_NAME], ['"\\000abcdefgh"'])[403]
+    assert fuzz(with_cookie, [*COOKIES, settings.SESSION_COOKIE_NAME])[403]
 
 
 def test_no_odd_value_breaks_changing_a_password(world, fuzz):
