@@ -27,7 +27,13 @@ ASK = """
     steps:
       - {id: ask, type: approval, approvers: [finance], for_each: "{{input.items}}"}
     """
+PARENT = """
+    agent: {name: parent, input_schema: {items: [integer]}, output: "{{steps.all.output.length}}"}
+    steps:
+      - {id: all, type: agent_call, agent: row1, for_each: "{{input.items}}", input: {n: "{{item}}"}}
+    """
 FILES = {
+    "agents/parent.yaml": PARENT,
     "agents/each.yaml": EACH,
     "agents/catalog.yaml": CATALOG,
     "agents/ask.yaml": ASK,
@@ -37,7 +43,7 @@ FILES = {
         '{url: "{{var.SHOP}}/catalog/{{input.n}}"}',
         f"personal: [email], input_schema: {{n: integer}}, output_schema: [{sites.ORDER}]",
     ),
-    **{f"agents/row{n}.yaml": sites.in_a_row(f"row{n}", n) for n in (50, 500)},
+    **{f"agents/row{n}.yaml": sites.in_a_row(f"row{n}", n) for n in (1, 50, 500)},
 }
 ORDER = {"order_id": "W-7"}
 
@@ -99,6 +105,24 @@ def approvals(site, n):
         site.http.get("/metrics", headers={"Authorization": f"Bearer {site.token('adam')}"})
 
 
+def questions(site, n):
+    """All in one run, whose journal a decision has to check."""
+    run, browser = site.invoke("ask", {"items": list(range(n))}), site.browsers["fiona"]
+    first, *rest = site.get("fiona", "/approvals", run_id=run["run_id"], limit=201)["items"]
+    with timed("deciding one"):
+        site.decide(first).raise_for_status()
+    form = {"id": [each["id"] for each in rest], "decision": "approve", "comment": "Checked"}
+    with timed("deciding 200 at once"):
+        token = {"csrfmiddlewaretoken": browser.cookies["bizbuddy_csrf"]}
+        assert browser.post("/approvals/several/decide/", data=form | token).is_redirect
+    with timed("cancelling the rest"):
+        site.post("olivia", f"/runs/{run['run_id']}/cancel", wait=60).raise_for_status()
+
+
+def children(site, n):
+    run_and_look(site, "parent", {"items": list(range(n))})
+
+
 def commits(site, n):
     """Each edits one tool, so the change holds them all."""
     path, stream = "tools/count.yaml", []
@@ -154,6 +178,8 @@ CASES = {
     reply: 5000,
     waiting: 5000,
     approvals: 100_000,
+    questions: 3000,
+    children: 500,
     commits: 5000,
     preview: 1000,
 }

@@ -4,24 +4,26 @@ import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime
-from itertools import chain, islice
+from itertools import chain
 
 from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
-from harness import values
+from harness import threads, values
 from harness.audit import listing, search, snapshots
 from harness.insights.costs import COLUMNS
 from harness.models import Action, Snapshot
 from harness.releases import changes
 from harness.values import Json
 
+CHUNK = 60_000  # bytes or characters
+
 
 def download(chunks: Iterable[bytes], media_type: str, name: str) -> StreamingHttpResponse:
     disposition = content_disposition_header(True, name)
     return StreamingHttpResponse(
-        chunks, content_type=media_type, headers={"Content-Disposition": disposition}
+        threads.paced(chunks), content_type=media_type, headers={"Content-Disposition": disposition}
     )
 
 
@@ -31,7 +33,7 @@ def as_csv(columns: Sequence[str], rows: Iterable[dict[str, Json]]) -> Iterator[
     writer = csv.writer(buffer, quoting=csv.QUOTE_ALL)
     for row in chain([columns], ([_cell(row[name]) for name in columns] for row in rows)):
         writer.writerow(row)
-        if buffer.tell() > 60_000:
+        if buffer.tell() > CHUNK:
             yield buffer.getvalue().encode()
             buffer.seek(0)
             buffer.truncate()
@@ -75,9 +77,17 @@ def costs(by: Sequence[str], rows: Iterable[dict[str, Json]]) -> StreamingHttpRe
 def audit(items: Iterable[dict[str, Json]], format: str) -> StreamingHttpResponse:
     if format == "csv":
         return download(as_csv(search.COLUMNS, items), "text/csv; charset=utf-8", "audit.csv")
-    lines = (values.encode(item) + b"\n" for item in items)
-    chunks = iter(lambda: b"".join(islice(lines, 100)), b"")
-    return download(chunks, "application/jsonl", "audit.jsonl")
+    return download(_as_lines(items), "application/jsonl", "audit.jsonl")
+
+
+def _as_lines(items: Iterable[dict[str, Json]]) -> Iterator[bytes]:
+    chunk = bytearray()
+    for item in items:
+        chunk += values.encode(item) + b"\n"
+        if len(chunk) > CHUNK:
+            yield bytes(chunk)
+            chunk.clear()
+    yield bytes(chunk)
 
 
 def evidence(signed: dict[str, Json]) -> StreamingHttpResponse:

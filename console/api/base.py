@@ -16,7 +16,7 @@ from ninja.security import HttpBearer
 from pydantic import BaseModel, ConfigDict, Field
 
 from console import callers
-from harness import conf, errors, values
+from harness import conf, errors, threads, values
 from harness.access import principals
 from harness.access.principals import Principal
 from harness.engine.requests import Label as Label
@@ -67,7 +67,7 @@ def stream(events: Iterable[tuple[str, Json]]) -> StreamingHttpResponse:
     """Server-sent events. One without a name only keeps the connection open."""
 
     def lines() -> Iterator[bytes]:
-        for name, data in events:
+        for name, data in threads.paced(events):
             position = f"id: {data['seq']}\n" if name == "event" else ""
             yield (
                 f"{position}event: {name}\ndata: ".encode() + values.encode(data) + b"\n\n"

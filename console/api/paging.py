@@ -13,6 +13,7 @@ from console.api.base import answer, fields_of
 from harness import errors
 from harness.audit.listing import page
 from harness.dsl.problems import suggest
+from harness.threads import paced
 from harness.values import Json
 
 T = TypeVar("T")
@@ -93,10 +94,10 @@ def _chosen(
     items: Iterable[dict[str, Json]], fields: str | None, known: Collection[str]
 ) -> list[dict[str, Json]]:
     if not fields:
-        return list(items)
+        return list(paced(items))
     wanted = [name.strip() for name in fields.split(",")]
     if unknown := [name for name in wanted if name not in known]:
         raise errors.Invalid(
             f"There is no field '{unknown[0]}'; there are: {', '.join(known)}.", "fields"
         )
-    return [{name: item[name] for name in wanted} for item in items]
+    return [{name: item[name] for name in wanted} for item in paced(items)]

@@ -18,6 +18,7 @@ from console.api.base import (
     text_of,
 )
 from console.api.paging import Listing, Paged, Paging, Period, listing
+from harness import threads, values
 from harness.access import visibility
 from harness.audit import listing as lists
 from harness.audit import trail
@@ -33,6 +34,7 @@ RunStatus = Literal["queued", "running", "waiting", "completed", "failed", "reje
 Wait = Annotated[float, Field(ge=0, le=3600, description="Seconds to wait for the run.")]
 
 AS_MUCH_AGAIN = More()
+MOST_OUTPUT_BYTES = 16 << 20  # on one page
 
 
 class RunError(BaseModel):
@@ -105,7 +107,7 @@ class AttentionOut(BaseModel):
 
 @router.get("/runs", response=responses(Listing[RunOut]))
 def list_runs(request: Request, query: Query[RunFilter]) -> HttpResponse:
-    """Runs, newest first."""
+    """Runs, newest first. A page of large outputs may be short before the last."""
     page = lists.page_of_runs(
         request.auth,
         query.cursor,
@@ -113,9 +115,13 @@ def list_runs(request: Request, query: Query[RunFilter]) -> HttpResponse:
         **query.bounds(),
         **query.model_dump(exclude={*Paging.model_fields, *Period.model_fields}),
     )
-    return listing(
-        (o.present(request.auth.name) for o in outcomes.of(page.rows)), page.next, query, RunOut
-    )
+    items, size = list[dict[str, Json]](), 0
+    for outcome in threads.paced(outcomes.each(page.rows)):
+        if size >= MOST_OUTPUT_BYTES:
+            return listing(items, items[-1]["run_id"], query, RunOut)
+        items.append(outcome.present(request.auth.name))
+        size += len(values.encode(items[-1]["output"]))
+    return listing(items, page.next, query, RunOut)
 
 
 @router.post("/runs/retry", response=responses(dict[str, Any]))

@@ -14,7 +14,7 @@ from harness.access import visibility
 from harness.access.principals import May
 from harness.audit import listing, summaries, timeline, trail
 from harness.engine import approvals
-from harness.errors import Conflict, Denied, Invalid
+from harness.errors import Invalid
 from harness.models import ids
 
 MOST_AT_ONCE = 200
@@ -120,14 +120,12 @@ def _chosen(request: Request) -> set[str]:
 
 @action(back_to=several)
 def decide_several(request: Request) -> HttpResponse:
-    (approve, comment), done = _decision(request), 0
-    for approval_id in sorted(_chosen(request)):
-        try:
-            approvals.decide(request.principal, approval_id, approve=approve, comment=comment)
-            done += 1
-        except (Conflict, Denied) as refusal:
-            title = summaries.of(visibility.approval(request.principal, approval_id)).title
-            messages.warning(request, f"{title}: {refusal}")
+    (approve, comment), chosen = _decision(request), sorted(_chosen(request))
+    refused = approvals.decide_each(request.principal, chosen, approve=approve, comment=comment)
+    for approval_id, why in refused.items():
+        title = summaries.of(visibility.approval(request.principal, approval_id)).title
+        messages.warning(request, f"{title}: {why}")
+    done = len(chosen) - len(refused)
     if done and approve:
         messages.success(
             request, ngettext("You approved %d request.", "You approved %d requests.", done) % done

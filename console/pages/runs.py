@@ -16,6 +16,7 @@ from console.pages.words import RUN_STATUSES, STATES
 from harness.access.principals import May
 from harness.audit import listing, trail
 from harness.engine import interventions, retrying
+from harness.threads import paced
 
 
 class RunSearch(searching.DatedSearch):
@@ -63,7 +64,8 @@ def attention(request: Request) -> HttpResponse:
     waiting = listing.needing_attention(request.principal)
     found = listing.page(waiting, request.GET.get("cursor"), PAGE_SIZE, oldest_first=True)
     rows = [
-        (t.run, interventions.held_calls(t.state).values()) for t in trail.read_many(found.rows)
+        (t.run, interventions.held_calls(t.state).values())
+        for t in paced(trail.read_many(found.rows))
     ]
     return render(
         request,

@@ -42,7 +42,8 @@ def request(admin: Principal, subject: str, reason: str, tenant: str = "") -> Er
 
 
 def carry_out_waiting() -> None:
-    for erasure in Erasure.objects.filter(done_at=None):
+    """Not those under a hold, which may stand for years, and whose lifting brings them back."""
+    for erasure in Erasure.objects.filter(done_at=None).exclude(waits_for="hold"):
         _carry_out(erasure)
 
 
@@ -107,7 +108,9 @@ def lift_hold(admin: Principal, hold_id: int) -> None:
         if hold is None:
             raise NotFound(_("There is no such hold."))
         hold.delete()
+        Erasure.objects.filter(waits_for="hold").update(waits_for="runs")  # should we crash below
         actions.record(
             "hold_lifted", admin.name, target=hold.subject, tenant=hold.tenant, reason=hold.reason
         )
-    carry_out_waiting()
+    for erasure in Erasure.objects.filter(done_at=None):
+        _carry_out(erasure)

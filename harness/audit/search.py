@@ -17,9 +17,11 @@ from harness.audit import listing, subjects, trail
 from harness.errors import Invalid
 from harness.journal import actions, masking, reader
 from harness.models import Action, Run, Version, ids
+from harness.models.by_id import Among
 from harness.models.runs import LASTING, UNFINISHED
 from harness.net.keys import subject_digest
 from harness.privacy.known import Known, watermark
+from harness.threads import paced
 from harness.values import Json
 
 COLUMNS = (
@@ -42,7 +44,8 @@ COLUMNS = (
     "payload",
 )
 RUNS_AT_ONCE = 200
-MOST_RUNS_READ = 2000  # for one page; its `next` goes on from there
+MOST_RUNS_READ, MOST_BYTES_READ = 2000, 16 << 20  # for one page; its `next` goes on from there
+_RUN_ID = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _CURSOR = re.compile(r"(\d{1,18})\.([0-9a-f-]{36})?\.(\d{1,9})")
 _WATERMARK = re.compile(r"\[?REDACTED_[A-Z0-9]+_([0-9a-f]{6})_\d+\]?")
 _REFUSALS = ("denied", "failed", "locked", "refused", "alert", "missed", "broken")
@@ -87,17 +90,20 @@ def page(
     run = ids.checked(found[2]) if found[2] else ""
     position = Position(int(found[1]), run, int(found[3]))
     items: list[dict[str, Json]] = []
-    runs_read: set[str] = set()
+    runs_read = bytes_read = 0
     for item in _merged(auditor, wanted, position, newest_first, min(limit, RUNS_AT_ONCE) // 4 + 1):
-        if len(items) == limit or len(runs_read) > MOST_RUNS_READ:
+        if len(items) == limit:
             return items, str(position)
         if "seq" in item:
             position.run, position.seq = item["run_id"], item["seq"]
-            runs_read.add(item["run_id"])
         else:
             position.action = int(item["id"].removeprefix("action."))
         if "kind" in item:
             items.append(item)
+        elif runs_read >= MOST_RUNS_READ or bytes_read >= MOST_BYTES_READ:
+            return items, str(position)
+        else:
+            runs_read, bytes_read = runs_read + 1, bytes_read + item["size"]
     return items, None
 
 
@@ -127,10 +133,8 @@ def _merged(
         (a.at, action_json(a))
         for a in listing.every(acts, oldest_first=not newest_first, at_once=at_once * 4)
     )
-    return (
-        item
-        for _at, item in heapq.merge(events, done, key=lambda pair: pair[0], reverse=newest_first)
-    )
+    both = heapq.merge(events, done, key=lambda pair: pair[0], reverse=newest_first)
+    return (item for _at, item in paced(both))
 
 
 def _runs(auditor: Principal, wanted: Wanted) -> QuerySet[Run]:
@@ -147,18 +151,20 @@ def _runs(auditor: Principal, wanted: Wanted) -> QuerySet[Run]:
         )
         lasted = Run.objects.filter(lasted=True, ended_at__gte=wanted.since, pk__lt=edge)
         earlier = {*open_then.values_list("pk", flat=True), *lasted.values_list("pk", flat=True)}
-        runs = runs.filter(Q(pk__gte=edge) | Q(pk__in=earlier), pk__gte=min(earlier, default=edge))
+        runs = runs.filter(
+            Q(pk__gte=edge) | Among("pk", earlier), pk__gte=min(earlier, default=edge)
+        )
     if wanted.tool:
         using = Version.objects.filter(uses__tool=wanted.tool)
         if versions := list(using.values_list("pk", flat=True)):  # otherwise it may be a model
             runs = runs.filter(version__in=versions)
     if wanted.person:
         acted_on = Action.objects.filter(
-            actor=wanted.person, target__regex="^[0-9a-f-]{36}$"
+            actor=wanted.person, target__regex=f"^{_RUN_ID}$"
         ).values_list("target", flat=True)
-        runs = runs.filter(Q(principal=wanted.person) | Q(pk__in=set(acted_on)))
+        runs = runs.filter(Q(principal=wanted.person) | Among("pk", set(acted_on)))
     if wanted.subject:
-        runs = runs.filter(pk__in=subjects.runs_about(subject_digest(wanted.subject)))
+        runs = runs.filter(Among("pk", subjects.ids_about([subject_digest(wanted.subject)])))
     if wanted.kind and wanted.kind not in trail.KINDS:
         return runs.none()
     return runs.filter(_traced(wanted.trace.strip())) if wanted.trace else runs
@@ -169,7 +175,7 @@ def _traced(text: str) -> Q:
         return Q(watermark=found[1])
     if re.fullmatch(r"[0-9a-f]{32}", text):
         return Q(watermark=watermark(text), trace_id=text)
-    if re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", text):
+    if re.fullmatch(_RUN_ID, text):
         return Q(pk=text)
     raise Invalid(_("Paste a whole trace id, run id or placeholder."), "trace")
 
@@ -184,20 +190,22 @@ def _events(
     while batch := list(islice(every, at_once)):
         at_once = min(2 * at_once, RUNS_AT_ONCE)  # few may match, so the next look goes further
         for run, rows in reader.each(batch):
+            seen = after if run.id == first else 0
+            # It only moves the position, and lets a page end between two runs.
+            yield run.created_at, {"run_id": run.id, "seq": seen, "size": run.size}
             # Judged by their clear headers, so that a run with no match isn't even decrypted.
             matching = {
                 row.seq
                 for row in rows
-                if (run.id != first or row.seq > after)
+                if row.seq > seen
                 and (since or 0) <= row.at < (until or float("inf"))
                 and wanted.tool in (None, "", row.target)
                 and wanted.kind in (None, "", row.kind)
                 and wanted.person in (None, "", run.principal, row.actor)
             }
             # An event that is gone may have matched.
-            is_short = len(rows) < run.seq and (run.id != first or after < run.seq)
+            is_short = max(len(rows), seen) < run.seq
             if not (matching or is_short):
-                yield run.created_at, {"run_id": run.id, "seq": run.seq}  # only moves the position
                 continue
             found = trail.of(run, rows)
             yield from (
@@ -224,14 +232,8 @@ def _actions(auditor: Principal, wanted: Wanted) -> QuerySet[Action]:
         found = found.filter(target=f"tool:{wanted.tool}")
     if wanted.trace or wanted.subject:
         about = [subject_digest(wanted.subject)] if wanted.subject and not wanted.trace else []
-        found = found.filter(
-            target__in=[
-                *about,
-                *_runs(auditor, Wanted(trace=wanted.trace, subject=wanted.subject)).values_list(
-                    "pk", flat=True
-                ),
-            ]
-        )
+        runs = _runs(auditor, Wanted(trace=wanted.trace, subject=wanted.subject))
+        found = found.filter(Among("target", [*about, *runs.values_list("pk", flat=True)]))
     return found
 
 

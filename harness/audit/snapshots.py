@@ -16,6 +16,7 @@ from harness.journal import actions, reader
 from harness.journal.addresses import unit_of
 from harness.models import Agent, Run, Snapshot
 from harness.models.runs import UNFINISHED
+from harness.threads import paced
 from harness.values import Json
 from harness.versions import plans
 
@@ -73,7 +74,7 @@ def contexts(
     at = int(snapshot.at.timestamp() * 1000)
     while batch := {run_id: rest for run_id, *rest in islice(positions, 200)}:
         runs = Run.objects.in_bulk(list(batch))
-        for run, rows in reader.each(runs[run_id] for run_id in batch if run_id in runs):
+        for run, rows in paced(reader.each(runs[run_id] for run_id in batch if run_id in runs)):
             seq, status, reason = batch[run.id]
             context = _context(trail.of(run, rows, upto=seq), at)
             yield {"run_id": run.id, "status": status, "reason": reason or None, **context}

@@ -1,29 +1,44 @@
 """The runs that were about a subject, and the legal holds on them."""
 
+from collections import defaultdict
+from collections.abc import Collection
+
 from django.db.models import Q, QuerySet
 
 from harness.models import Event, Hold, Mention, Run
+from harness.models.by_id import Among
 
 
 def runs_about(digest: str, tenant: str = "") -> QuerySet[Run]:
+    return Run.objects.filter(_of(tenant), Among("pk", ids_about([digest])))
+
+
+def ids_about(digests: Collection[str]) -> set[str]:
     """With their parents and children, since data passes between those."""
-    named = set(
-        Event.objects.exclude(subject="").filter(subject=digest).values_list("run", flat=True)
-    )
-    named |= set(Mention.objects.filter(subject=digest).values_list("run", flat=True))
-    found, new = set(named), named
+    naming = Event.objects.exclude(subject=""), Mention.objects.all()
+    found = {
+        run_id
+        for rows in naming
+        for run_id in rows.filter(subject__in=digests).values_list("run", flat=True)
+    }
+    children, new = Run.objects.filter(parent__isnull=False), set(found)
     while new:
-        kin = Run.objects.filter(Q(pk__in=new) | Q(parent__in=new)).values_list("pk", "parent")
+        kin = children.filter(Among("pk", new) | Among("parent", new)).values_list("pk", "parent")
         new = {run_id for pair in kin for run_id in pair if run_id} - found
         found |= new
-    return Run.objects.filter(Q(tenant=tenant) if tenant else Q(), pk__in=found)
+    return found
 
 
 def under_hold(runs: QuerySet[Run]) -> QuerySet[Run]:
+    by_tenant: dict[str, set[str]] = defaultdict(set)
+    for tenant, subject in Hold.objects.values_list("tenant", "subject"):
+        by_tenant[tenant].add(subject)
     held = Q(pk__in=[])
-    for hold in Hold.objects.all():
-        if hold.subject:
-            held |= Q(pk__in=runs_about(hold.subject, hold.tenant))
-        else:
-            held |= Q(tenant=hold.tenant) if hold.tenant else Q(pk__isnull=False)
+    for tenant, digests in by_tenant.items():
+        covered = Q(pk__isnull=False) if "" in digests else Q(Among("pk", ids_about(digests)))
+        held |= _of(tenant) & covered
     return runs.filter(held)
+
+
+def _of(tenant: str) -> Q:
+    return Q(tenant=tenant) if tenant else Q()

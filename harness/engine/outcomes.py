@@ -1,6 +1,6 @@
 """Where a run stands, as its caller and the API see it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -58,6 +58,12 @@ def of(runs: Sequence[Run]) -> list[Outcome]:
     return _with_ends([Outcome(run, run, {}) for run in runs])
 
 
+def each(runs: Sequence[Run]) -> Iterator[Outcome]:
+    """Read a group at a time, since any of them may have an answer of megabytes."""
+    for group in reader.in_groups(runs):
+        yield from of(group)
+
+
 _WHAT, _NOW = Identity.__struct_fields__[:9], ("status", "reason", "degraded", "ended_at", "seq")
 _news = ById(
     Run.objects.exclude(status__in=("queued", "running")).values_list(*_WHAT, "parent", *_NOW), "id"
@@ -75,7 +81,7 @@ def news_of(run_ids: Collection[str]) -> list[Outcome]:
 
 
 def _with_ends(found: list[Outcome]) -> list[Outcome]:
-    ended = {each.run.id: each for each in found if each.ended and each.run.key}
+    ended = {x.run.id: x for x in found if x.ended and x.run.key}
     for run_id, rows in reader.stored(ended, kind=Kind.RUN_ENDED).items() if ended else ():
         if rows:
             outcome = ended[run_id]

@@ -11,6 +11,8 @@ from django.db import InterfaceError, InternalError, OperationalError, connectio
 from django.db.models import Model
 from django.db.models.query import RawQuerySet
 
+from harness import threads
+
 M = TypeVar("M", bound=Model)
 
 OUTAGE = (OperationalError, InterfaceError, InternalError)
@@ -20,6 +22,7 @@ InternalError is what psycopg makes of a transaction that the server ended for b
 """
 
 SQLITE_PATIENCE = 30.0
+_give_way_at = 0.0
 
 
 def give_back() -> None:
@@ -71,7 +74,16 @@ def wait_for_sqlite_cooperatively(connection: Any, **_: Any) -> None:
     # A transaction that has read can't wait to write: the writer ahead waits for it to end.
     connection.transaction_mode = connection.transaction_mode or "IMMEDIATE"
     if _retry_while_locked not in connection.execute_wrappers:
-        connection.execute_wrappers.append(_retry_while_locked)
+        connection.execute_wrappers += _give_way_now_and_then, _retry_while_locked
+
+
+def _give_way_now_and_then(execute: Callable[..., Any], *arguments: Any) -> Any:
+    """A query of PostgreSQL lets other greenlets run. A loop of SQLite's would let none."""
+    global _give_way_at
+    if time.monotonic() > _give_way_at and not arguments[-1]["connection"].in_atomic_block:
+        threads.let_ready_work_run()
+        _give_way_at = time.monotonic() + threads.LONGEST_TURN
+    return execute(*arguments)
 
 
 def returned(rows: "RawQuerySet[M]") -> list[M]:

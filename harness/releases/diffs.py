@@ -9,6 +9,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from harness.models import Change, Version
+from harness.threads import aside
 from harness.versions import plugins
 
 CONTEXT = 4
@@ -39,6 +40,7 @@ class FileDiff:
 
     def hunks(self) -> list[list[Row]]:
         matcher = difflib.SequenceMatcher(None, self.old, self.new)
+        aside(matcher.get_opcodes)  # which it keeps; the time grows with the square of the lines
         return [
             [
                 self._row(i, j, tag == "equal")
@@ -101,10 +103,7 @@ def unified(base: Change | None, change: Change) -> str:
 
 
 def as_text(files: Iterable[FileDiff]) -> str:
-    return "".join(
-        f"{line}\n"
-        for file in files
-        for line in difflib.unified_diff(
-            file.old, file.new, f"a/{file.path}", f"b/{file.path}", lineterm=""
-        )
-    )
+    diffs = [
+        difflib.unified_diff(x.old, x.new, f"a/{x.path}", f"b/{x.path}", lineterm="") for x in files
+    ]
+    return aside(lambda: "".join(f"{line}\n" for diff in diffs for line in diff))

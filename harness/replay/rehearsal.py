@@ -288,7 +288,8 @@ class _Rehearsal:
     def start(
         self, parent: Identity, run_id: str, agent: plan.Plan, given: Json, terms: dict[str, Json]
     ) -> None:
-        address = next(at for at, call in self.context.state.calls.items() if call.key == run_id)
+        newest_first = reversed(self.context.state.calls.items())
+        address = next(at for at, call in newest_first if call.key == run_id)
         script = self.script.child(address, agent, given)
         child = _Rehearsal(agent, script, self.ask_model, terms | {"input": given}, parent)
         child.play()

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 from django.utils.translation import gettext as _
 
-from harness import values
+from harness import threads, values
 from harness.access import visibility
 from harness.access.principals import May, Principal
 from harness.dsl.repository import compile_files, is_config_file
@@ -58,7 +58,7 @@ def export(viewer: Principal, run_id: str) -> bytes:
 
 def _digest(contents: values.Json) -> str:
     """Of the values, not the bytes, so an editor or a mail program may change the line ends."""
-    return hashlib.sha256(values.canonical(contents)).hexdigest()
+    return hashlib.sha256(threads.aside(lambda: values.canonical(contents))).hexdigest()
 
 
 def _read(data: bytes) -> _Contents:
@@ -86,7 +86,8 @@ def take_in(operator: Principal, data: bytes) -> Run:
     operator.require_for_everyone(May.OPERATE)
     contents = _read(data)
     files = {path: text.encode() for path, text in contents.files.items()} | contents.plugin_files
-    repository = compile_files({path: x for path, x in files.items() if is_config_file(path)})
+    config = {path: x for path, x in files.items() if is_config_file(path)}
+    repository = threads.aside(lambda: compile_files(config))
     if (plan := repository.agents.get(contents.run.agent)) is None:
         raise _damaged(next(iter(repository.problems), "its agent is missing"))
     run = contents.run
