@@ -119,7 +119,8 @@ def assert_unharmed(site, faults):
 def test_every_call_answers_generated_input_as_the_document_says(site, final):
     document = site.get(None, "/openapi.json")
     # The server would connect to a generated address.
-    del document["components"]["schemas"]["Invocation"]["properties"]["callback_url"]
+    invocation = document["paths"]["/api/v1/agents/{name}/invoke"]["post"]["requestBody"]
+    del invocation["content"]["application/json"]["schema"]["properties"]["callback_url"]
     schema = schemathesis.openapi.from_dict(document)
     operations = in_turn([x.ok() for x in schema.get_all_operations()], final, lambda x: x.label)
     session, faults, answered = requests.Session(), {}, set()
