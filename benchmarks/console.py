@@ -24,6 +24,7 @@ from tests.support.installation import Installation
 from tests.support.stub import Answer, Stub
 
 LIMIT_MS = 150
+FEWEST_RUNS = 10_000  # with fewer, a list lacks some kinds of run, which saves it a query
 WEEK = 7 * 24 * 3600
 
 
@@ -89,15 +90,28 @@ def percentiles(times):
     return [sorted(times)[math.ceil(share * len(times)) - 1] for share in (0.5, 0.95)]
 
 
+def baseline(name, small, large):
+    """An empty list saves queries, so one that has since filled is held to others at its address."""
+
+    def address(call):
+        return call.split()[1].partition("?")[0]
+
+    if not small[name][-1].empty or large[name][-1].empty:
+        return small[name][-1]
+    alike = (cost for other, (*_, cost) in small.items() if address(other) == address(name))
+    return max(alike, key=lambda cost: cost.fixed)
+
+
 def main():
     given, spawn = options(), multiprocessing.get_context("spawn")
     size = given.agents, given.runs, given.changes
+    hundredth = given.agents // 100, max(given.runs // 100, FEWEST_RUNS), given.changes // 100
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as apart:
-        small, _ = apart.submit(measure, *(n // 100 for n in size), 1, given.only).result()
+        small, _ = apart.submit(measure, *hundredth, 1, given.only).result()
         large, bound = apart.submit(measure, *size, given.samples, given.only).result()
-    print("\n   P50    P95    CPU    SQL  queries  at 1%  (ms; CPU is Python's, for one request)")
+    print("\n   P50    P95    CPU    SQL  queries  small  (ms; CPU is Python's, for one request)")
     slow = {name for name, figures in large.items() if figures[1] > LIMIT_MS}
-    growing = {name for name in large if large[name][-1].outgrows(small[name][-1], bound)}
+    growing = {x for x in large if large[x][-1].outgrows(baseline(x, small, large), bound)}
     for name, (p50, p95, cost) in sorted(large.items(), key=lambda item: item[1][1]):
         notes = f" ({cost.scanning} read through runs, of {bound} allowed)" * bool(cost.scanning)
         notes += " SLOW" * (name in slow) + " GROWS" * (name in growing)

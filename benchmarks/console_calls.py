@@ -201,11 +201,15 @@ class Cost(NamedTuple):
     sql_ms: float
     queries: int
     scanning: int  # of those queries, the ones with which a search of the trail reads through runs
+    empty: bool  # the API listed nothing
+
+    @property
+    def fixed(self):
+        return self.queries - self.scanning
 
     def outgrows(self, small, scanning_allowed):
         """A search reads on through runs that match nothing, so that part has a bound of its own."""
-        others, before = self.queries - self.scanning, small.queries - small.scanning
-        return others > before or self.scanning > scanning_allowed
+        return self.fixed > small.fixed or self.scanning > scanning_allowed
 
 
 def most_scanning():
@@ -261,6 +265,8 @@ def trace(call):
     client = httpx.Client(transport=httpx.WSGITransport(application), base_url="http://localhost")
     started = time.thread_time()
     with client, connection.execute_wrapper(note):
-        client.get(call.path, headers=call.headers).raise_for_status()
+        response = client.get(call.path, headers=call.headers).raise_for_status()
     cpu_ms = 1000 * (time.thread_time() - started)
-    return Cost(cpu_ms, sum(ms for ms, _ in queries), len(queries), sum(x for _, x in queries))
+    empty = call.path.startswith("/api/") and response.json().get("items") == []
+    sql_ms, scanning = sum(ms for ms, _ in queries), sum(scans for _, scans in queries)
+    return Cost(cpu_ms, sql_ms, len(queries), scanning, empty)
