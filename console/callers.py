@@ -18,7 +18,8 @@ def address(request: HttpRequest) -> str:
     if settings.BEHIND_PROXY:
         with suppress(ValueError):
             forwarded = request.headers.get("X-Forwarded-For", "")
-            return str(ip_address(forwarded.rpartition(",")[2].strip()))
+            # An IPv6 address may end in a zone, which is any text.
+            return str(ip_address(forwarded.rpartition(",")[2].partition("%")[0].strip()))
     return str(request.META.get("REMOTE_ADDR", ""))
 
 

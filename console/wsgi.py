@@ -1,6 +1,7 @@
 """The WSGI application. The API has no sessions, forms or languages, so it skips their middleware."""
 
 import os
+import re
 import time
 from collections.abc import Iterable
 from functools import lru_cache
@@ -22,6 +23,7 @@ from console.api.base import problem  # noqa: E402
 from harness.models import connections  # noqa: E402
 
 _ALWAYS = (("Cache-Control", "no-store"), ("X-Content-Type-Options", "nosniff"))
+_BOUNDARY = re.compile(r";\s*boundary=[^;]*", re.IGNORECASE)
 _resolve = lru_cache(maxsize=1024)(get_resolver().resolve)
 
 
@@ -60,6 +62,11 @@ def application(environ: Any, start_response: Any) -> Iterable[bytes]:
     path, query = environ.get("PATH_INFO", ""), environ.get("QUERY_STRING", "")
     if "\0" in path or "%00" in query:  # PostgreSQL can't even look for it
         return _send(problem(400, "An address can't hold a NUL character."), start_response)
+    if "\\000" in environ.get("HTTP_COOKIE", ""):  # how a quoted cookie spells one
+        return _send(problem(400, "A cookie can't hold a NUL character."), start_response)
+    if ";" in (kind := environ.get("CONTENT_TYPE", "")):
+        # All input is UTF-8. Django would use any codec that is named here, or fail on it.
+        environ["CONTENT_TYPE"] = kind.partition(";")[0] + "".join(_BOUNDARY.findall(kind))
     if path.startswith(("/api/", "/health", "/metrics")):
         return _api(environ, start_response)
     try:

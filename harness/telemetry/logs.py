@@ -11,6 +11,7 @@ import traceback
 from datetime import UTC, datetime
 from typing import Any
 
+from django.core.exceptions import SuspiciousOperation
 from django.db import InterfaceError, OperationalError
 
 from harness import whereabouts
@@ -80,7 +81,8 @@ def _words(record: logging.LogRecord) -> dict[str, str]:
     request: Any = getattr(record, "request", None)
     if match := getattr(request, "resolver_match", None):  # a path may name a subject
         words["message"] = words["message"].replace(request.path, f"/{match.route}")
-    if record.exc_info and (error := record.exc_info[1]):
+    error = record.exc_info[1] if record.exc_info else None
+    if error and not isinstance(error, SuspiciousOperation):  # the visitor's fault, not the code's
         words["exception"] = _described(error)
     known = Known("", Policy(secrets=secrets.every_form()))
     return {name: known.mask_text(text) for name, text in words.items()}
