@@ -4,6 +4,7 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
+from cryptography.exceptions import InvalidTag
 from django.utils.translation import gettext as _
 
 from harness import values
@@ -118,11 +119,12 @@ def may_reveal(viewer: Principal, run: Run) -> bool:
 def of(run: Run, rows: list[Stored], *, upto: int | None = None, reveal: bool = False) -> Trail:
     """Of a journal that was tampered with, it shows the events before the break."""
     first_break = reader.first_break(run, plans.compiled(run.version_id).digest, rows)
+    try:
+        cipher = reader.cipher_of(run) if run.key else None
+    except (InvalidTag, ValueError):  # its key was altered, which mustn't fail a whole search
+        cipher, first_break = None, 1
     sound = run.seq if first_break is None else first_break - 1
-    cipher, known = (
-        reader.cipher_of(run) if run.key else None,
-        Known(run.trace_id, masking.current()),
-    )
+    known = Known(run.trace_id, masking.current())
     entries = reader.unsealed(rows[:sound], cipher)
     if cipher is None:
         return Trail(run, entries[:upto], RunState(run.trace_id), known, first_break)

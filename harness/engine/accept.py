@@ -45,11 +45,11 @@ def invoke(
 
 
 def start(journal: Journal, wait: float) -> Outcome:
-    run, here = journal.identity, worker.local()
+    run = journal.identity
     if wait <= 0:
         return _enqueue(journal)
     with channel.Watch(run.id) as watch:
-        if not (here and here.start_here(journal)):
+        if not worker.start_here(journal):
             _enqueue(journal)
         outcome = watch.wait(wait)
     return outcome or _as_stored(run.id, Outcome(run, Projection("running"), {}))

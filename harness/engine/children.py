@@ -1,5 +1,6 @@
 """A parent run's means to start, watch and cancel its child runs."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 
@@ -11,10 +12,10 @@ from harness.engine import new_runs, outcomes, signals
 from harness.engine.requests import Request
 from harness.errors import Conflict, ErrorType, Failure, Invalid, LostRun, Unavailable
 from harness.journal.events import Kind
-from harness.journal.journal import Duplicate
+from harness.journal.journal import Duplicate, Journal
 from harness.journal.writes import Identity
 from harness.models import Run, Version, connections
-from harness.models.runs import UNFINISHED, Mode
+from harness.models.runs import UNFINISHED, Mode, Status
 from harness.values import Json
 from harness.versions import plans, routing
 
@@ -29,6 +30,9 @@ def version_id(agent: str, digest: str, draft: bool) -> int:
 
 
 class Children:
+    def __init__(self, start_here: Callable[[Journal], bool]) -> None:
+        self._start_here = start_here  # its parent waits for it, as a caller may
+
     def start(
         self, parent: Identity, run_id: str, agent: Plan, given: Json, terms: dict[str, Json]
     ) -> None:
@@ -42,7 +46,7 @@ class Children:
             with suppress(Duplicate, LostRun):  # an earlier attempt has started it
                 if routing.open_circuit(agent.name):
                     new_runs.turn_away(journal, version)
-                else:
+                elif not self._start_here(journal):
                     new_runs.enqueue(journal)
         except Invalid as error:
             raise Failure(ErrorType.VALIDATION_ERROR, str(error)) from None
@@ -54,11 +58,14 @@ class Children:
     def look(self, run_id: str) -> tuple[str, dict[str, Json] | None, dict[str, Json]]:
         """Its status, its ending if it has one, and what it has used."""
         with connections.borrowed():
-            run = Run.objects.get(pk=run_id)
-            end = outcomes.of([run])[0].end
-        return run.status, end or None, {"ms": run.latency_ms, **end.get("spent", {})}
+            news = outcomes.news_of([run_id])
+        if not news:
+            return Status.RUNNING, None, {}
+        now, end = news[0].now, news[0].end
+        return now.status, end or None, {"ms": now.latency_ms, **end.get("spent", {})}
 
-    def cancel(self, run_id: str) -> None:
+    @staticmethod
+    def cancel(run_id: str) -> None:
         error = {
             "type": ErrorType.CANCELLED.value,
             "step": None,

@@ -1,6 +1,7 @@
 """Drive one run while this worker owns it: decide, commit, call, and again."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,12 +12,13 @@ from harness.calls.context import Context, Effects, Job, Pending
 from harness.engine import channel, doorbell, signals, turns
 from harness.engine.outcomes import Outcome
 from harness.engine.progress import Outlook, Progress
+from harness.engine.resting import Resting
 from harness.engine.winding_up import withdraw_questions
 from harness.errors import LostRun, Unavailable
 from harness.journal import reader
 from harness.journal.addresses import unit_of
 from harness.journal.events import Entry, Kind, Stored
-from harness.journal.journal import Behind, Journal
+from harness.journal.journal import Behind, Folded, Journal
 from harness.journal.writes import Identity, Projection
 from harness.models import Run, Signal, connections
 from harness.models.ids import moment
@@ -29,9 +31,11 @@ _LOOK = Entry("look")
 class Owner(Protocol):
     id: str
     draining: bool
+    resting: Resting
 
     def effects_for(self, run: Identity) -> Effects: ...
 
+    def take(self, run_ids: Sequence[str]) -> int: ...
     def wake_by(self, milliseconds: int) -> None: ...
 
     def acquit(self, its_driver: "Driver") -> None: ...
@@ -42,16 +46,25 @@ class Loaded:
     run: Run
     events: list[Stored]
     signals: list[Signal]
+    earlier: Folded | None = None  # the events are then those after it
 
 
-def load(runs: list[Run]) -> list[Loaded]:
+def load(runs: list[Run], resting: Resting | None = None) -> list[Loaded]:
     """Rows first, signals after: one that arrives in between is caught by the fence."""
-    events = reader.stored([run.id for run in runs])
+    events: dict[str, list[Stored]] = {}
+    earlier: dict[str, Folded] = {}
+    for run in runs:
+        if resting and (kept := resting.take(run.id)) and kept.seq <= run.seq:
+            rows = reader.stored([run.id], seq__gte=kept.seq)[run.id]
+            if rows and rows[0].hash == kept.head:  # after a restore, it may not be
+                earlier[run.id], events[run.id] = kept, rows[1:]
+    if others := [run.id for run in runs if run.id not in events]:
+        events |= reader.stored(others)
     waiting: dict[str, list[Signal]] = {}
     if signalled := [run.id for run in runs if run.signals]:
         for signal in Signal.objects.filter(run_id__in=signalled).order_by("pk"):
             waiting.setdefault(signal.run_id, []).append(signal)
-    return [Loaded(run, events[run.id], waiting.get(run.id, [])) for run in runs]
+    return [Loaded(x, events[x.id], waiting.get(x.id, []), earlier.get(x.id)) for x in runs]
 
 
 class Driver:
@@ -62,7 +75,8 @@ class Driver:
         self._outlook = Outlook(more=True)
         self._in_flight: set[str] = set()
         self._arrived: list[Entry] = []  # results are kept until committed, whatever is redone
-        self._stale = False
+        self._nudged = False
+        self._stale = False  # what was recorded since the last commit can't be trusted
 
     @cached_property
     def _mailbox(self) -> threads.Mailbox[Entry]:
@@ -78,15 +92,16 @@ class Driver:
 
     def take_over(self, loaded: Loaded) -> None:
         """An outage mustn't count as a crash of this run: three of those would park it."""
+        with suppress(*connections.OUTAGE):
+            return self.resume(loaded)
         while True:
-            try:
-                return self.resume(loaded)
-            except connections.OUTAGE:
-                time.sleep(0.5)
+            time.sleep(0.5)
+            with suppress(*connections.OUTAGE), connections.borrowed():
+                return self.resume(load([loaded.run])[0])  # the attempt may have changed `earlier`
 
     def resume(self, loaded: Loaded) -> None:
         self.crashes = loaded.run.crashes
-        self.begin(Journal.resume(loaded.run, loaded.events))
+        self.begin(Journal.resume(loaded.run, loaded.events, loaded.earlier))
         self._record(self._arrived)
         heard = signals.fold_in(self.journal, loaded.signals)
         if any(entry.kind == Kind.RUN_HALTED for entry in heard):
@@ -107,12 +122,12 @@ class Driver:
         """Decide what happens next, and commit it with the results that led there."""
         while True:
             try:
-                if self._stale:
-                    self._reload()
+                if self._stale or self._nudged:
+                    self._catch_up()
                 self._decide_and_commit()
                 return
             except Behind:
-                self._stale = True
+                self._nudged = True
             except connections.OUTAGE as error:
                 if self.journal.fence is None:
                     raise Unavailable("The database is not answering.") from error
@@ -125,16 +140,21 @@ class Driver:
             self.journal.record(entry)
             self.progress.wake(unit_of(entry.address))
 
-    def _reload(self) -> None:
-        run_id, fence = self.journal.identity.id, self.journal.fence
+    def _catch_up(self) -> None:
+        journal, fence = self.journal, self.journal.fence
         assert fence
         with connections.borrowed():
-            runs = list(Run.objects.filter(pk=run_id, owner=fence.owner, head=fence.head))
-            if not runs:
-                raise LostRun(run_id)
-            loaded = load(runs)[0]
-        self.resume(loaded)
-        self._stale = False
+            run = Run.objects.filter(pk=self.run_id, owner=fence.owner, head=fence.head).first()
+            if run is None:
+                raise LostRun(self.run_id)
+            self._stale |= run.restored != journal.restored or run.signal_set.exists()
+            loaded = load([run])[0] if self._stale else None
+        if loaded:
+            self.resume(loaded)
+        else:  # such as from a sub-agent: whatever waits has only to look again
+            journal.overlook(run.signals)
+            self.progress = Progress(self.context)
+        self._stale = self._nudged = False
 
     def _decide_and_commit(self) -> None:
         context, journal = self.context, self.journal
@@ -193,6 +213,8 @@ class Driver:
         elif outlook.timer is not None:
             self.owner.wake_by(outlook.timer)
         run = self.journal.identity
+        if not (outlook.done or handing_over):
+            self.owner.resting.keep(self.journal)
         if outlook.done and (run.turn_value or run.session_value):
             with suppress(*connections.OUTAGE):  # the next in line also looks by itself
                 turns.pass_on(run)
@@ -200,9 +222,11 @@ class Driver:
     def _tell(self, outcome: Outcome) -> None:
         self._told_end = outcome.ended
         channel.tell(outcome)
-        if outcome.run.parent:
-            with suppress(*connections.OUTAGE), connections.borrowed():  # and so does a parent
-                signals.nudge(outcome.run.parent, status__in=UNFINISHED)
+        if parent := outcome.run.parent:
+            with suppress(*connections.OUTAGE), connections.borrowed():  # it also looks by itself
+                is_woken = signals.nudge(parent, ring=False, status__in=UNFINISHED)
+                if is_woken and not self.owner.take([parent]):
+                    doorbell.ring(parent)
         if outcome.ended and self.context.effects.ended:
             self.context.effects.ended(outcome.present(outcome.run.principal))
 
@@ -221,7 +245,7 @@ class Driver:
             )
             news = mailbox.take(0 if outlook.more else timeout)
             self._arrived = [entry for entry in news if entry is not _LOOK]
-            self._stale = len(news) > len(self._arrived)
+            self._nudged = len(news) > len(self._arrived)
             self._in_flight.difference_update(entry.address for entry in self._arrived)
         self._record(self._arrived)
 

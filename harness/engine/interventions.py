@@ -48,7 +48,7 @@ def cancel(person: Principal, run_id: str) -> Run:
         signals.send(run, Kind.RUN_HALTED, "", person.name, status="cancelled", error=error)
         log_act("run_cancelled", person, run)
     for child in below:  # now: by the time that its parent wakes, it could have begun a write
-        Children().cancel(child)
+        Children.cancel(child)
     return run
 
 

@@ -64,7 +64,10 @@ def each(runs: Sequence[Run]) -> Iterator[Outcome]:
         yield from of(group)
 
 
-_WHAT, _NOW = Identity.__struct_fields__[:9], ("status", "reason", "degraded", "ended_at", "seq")
+_WHAT, _NOW = (
+    Identity.__struct_fields__[:9],
+    ("status", "reason", "degraded", "ended_at", "latency_ms", "seq"),
+)
 _news = ById(
     Run.objects.exclude(status__in=("queued", "running")).values_list(*_WHAT, "parent", *_NOW), "id"
 )

@@ -18,7 +18,7 @@ from harness.models.runs import Status
 from harness.values import Json
 
 
-def nudge(run_id: str, **still: Json) -> bool:
+def nudge(run_id: str, *, ring: bool = True, **still: Json) -> bool:
     """Wake the run, if its row is `still` so. Until its owner has looked, it can commit nothing.
 
     In a transaction this comes first: it locks the run's row, as the owner's commit does.
@@ -29,7 +29,7 @@ def nudge(run_id: str, **still: Json) -> bool:
         status=Case(When(status=Status.WAITING, then=Value(Status.RUNNING)), default=F("status")),
         reason="",
     )
-    if woken:
+    if woken and ring:
         transaction.on_commit(partial(doorbell.ring, run_id))
     return bool(woken)
 

@@ -20,6 +20,7 @@ from harness import conf, models, threads
 from harness.cache import Fresh
 from harness.engine import claims, restores
 from harness.engine.driver import Driver
+from harness.engine.resting import Resting
 from harness.guards import circuits, places
 from harness.models import connections
 
@@ -32,6 +33,7 @@ log = logging.getLogger(__name__)
 class Swept(Protocol):
     id: str
     general: bool
+    resting: Resting
 
     @property
     def executing(self) -> Mapping[str, Driver]: ...
@@ -134,6 +136,7 @@ class Sweeper:
         self._beat()
         restores.beat()
         self._check_own_runs()
+        self.worker.resting.forget_the_old()
         if time.monotonic() >= self._judge_from:
             self._free_runs_of_the_dead()
         self._stopped.wait(conf.current().lease / BEATS_PER_LEASE)

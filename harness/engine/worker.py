@@ -15,6 +15,7 @@ from harness.calls.context import Effects
 from harness.engine import channel, claims, driver
 from harness.engine.children import Children
 from harness.engine.driver import Driver, Loaded
+from harness.engine.resting import Resting
 from harness.engine.sweeper import Sweeper
 from harness.errors import LostRun
 from harness.gateway import live as live_models
@@ -28,7 +29,6 @@ from harness.tools import live as live_tools
 from harness.tools import python
 from harness.versions import plans
 
-LIVE = Effects(live_tools.call, live_models.call, Children(), channel.tell_text)
 CLAIM_AT_ONCE = 200
 ONE_AGENTS_SHARE = 0.75  # of a worker's capacity, so that a slow agent leaves room for the rest
 
@@ -46,6 +46,13 @@ _versions_for = Fresh(_find_versions)
 
 def local() -> "Worker | None":
     return _running[-1] if _running else None
+
+
+def start_here(journal: Journal) -> bool:
+    return bool((here := local()) and here.start_here(journal))
+
+
+LIVE = Effects(live_tools.call, live_models.call, Children(start_here), channel.tell_text)
 
 
 def family(run: Run | Identity) -> str:
@@ -67,6 +74,7 @@ class Worker:
         self.own: dict[str, Effects] = {}  # by family
         self.draining = False
         self.executing: dict[str, Driver] = {}
+        self.resting = Resting()
         self._capacity = conf.current().capacity
         self._agents_limit = max(1, int(self._capacity * ONE_AGENTS_SHARE))
         self._by_agent: Counter[str] = Counter()
@@ -165,7 +173,7 @@ class Worker:
             loaded: list[Loaded] = []
             try:
                 runs = claims.claim(self.id, 1, only_agent=agent, skills=self._skills())
-                loaded = driver.load(runs)
+                loaded = driver.load(runs, self.resting)
             finally:
                 if not loaded:
                     allowed.give_back()
@@ -194,7 +202,7 @@ class Worker:
         if not runs:
             return 0
         without_place = []
-        for loaded in driver.load(runs):
+        for loaded in driver.load(runs, self.resting):
             if self._find_place(loaded.run.agent):
                 self._begin(loaded)
             else:

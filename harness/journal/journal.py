@@ -5,12 +5,12 @@ import os
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 from django.db.models import Model
 
 from harness.errors import BizBuddyError, LostRun, Unavailable
-from harness.journal import actions, bills, events, reader, writer
+from harness.journal import actions, bills, events, masking, reader, writer
 from harness.journal.events import Entry, Kind, Stored
 from harness.journal.state import RunState
 from harness.journal.writes import Fence, Identity, Projection, Write
@@ -31,6 +31,15 @@ class Behind(BizBuddyError):
 
 class Duplicate(BizBuddyError):
     """Another run already has this idempotency key."""
+
+
+class Folded(NamedTuple):
+    """A run's state as of one event. Whoever takes it may change it, so it is taken once."""
+
+    state: RunState
+    seq: int
+    head: bytes
+    size: int
 
 
 def new_key(run_id: str) -> tuple[Cipher, bytes]:
@@ -58,20 +67,35 @@ class Journal:
         self._pending: list[Stored] = []
 
     @classmethod
-    def resume(cls, run: Run, rows: list[Stored]) -> Self:
+    def resume(cls, run: Run, rows: list[Stored], earlier: Folded | None = None) -> Self:
+        """`rows` are all of its events, or those after `earlier`."""
         identity = Identity(*(getattr(run, name) for name in Identity.__struct_fields__))
         journal = cls(identity, reader.cipher_of(run), bytes(run.head))
         journal.fence = Fence(run.owner, bytes(run.head), run.signals)
         journal.seq, journal.restored, journal._billed = run.seq, run.restored, run.billed
+        if earlier:
+            journal.state, journal._size = earlier.state, earlier.size
+            journal.state.known.policy = masking.current()
         if rows and rows[-1].seq > run.seq:  # taken over between its claim and this reading
             raise LostRun(run.id)
-        if [row.seq for row in rows] != list(range(1, run.seq + 1)):
+        if [row.seq for row in rows] != list(range(earlier.seq + 1 if earlier else 1, run.seq + 1)):
             # A missing event could be the start of a payment, which would then be made again.
             raise BizBuddyError(f"The journal of run {run.id} is incomplete.")
         for row in paced(rows):
             journal._size += len(row.payload)
             journal._apply(events.unseal(row, journal.cipher))
         return journal
+
+    def folded(self) -> Folded | None:
+        """None if it knows something that its stored events don't say."""
+        if self.uncommitted or self.state.known.unrecorded:
+            return None
+        return Folded(self.state, self.seq, self._head, self._size)
+
+    def overlook(self, signals: int) -> None:
+        """For nudges that brought no signal, so that what was recorded still stands."""
+        assert self.fence
+        self.fence.signals, self._committed = signals, None  # they changed the row
 
     @property
     def uncommitted(self) -> int:

@@ -20,7 +20,7 @@ from harness.net.keys import keyring
 from harness.threads import paced
 
 BYTES_AT_ONCE = 4 << 20
-_HEADER_BYTES = 150  # of an event, roughly
+HEADER_BYTES = 150  # of an event, roughly
 _LOOKUPS: dict[str, Callable[[Any, Any], bool]] = {
     "": operator.eq,
     "gt": operator.gt,
@@ -68,7 +68,7 @@ def in_groups(runs: Iterable[Run], most_bytes: int = 0) -> Iterator[list[Run]]:
     group: list[Run] = []
     filled = 0
     for run in runs:
-        size = run.size + run.seq * _HEADER_BYTES
+        size = run.size + run.seq * HEADER_BYTES
         if group and filled + size > (most_bytes or BYTES_AT_ONCE):
             yield group
             group, filled = [], 0
@@ -100,6 +100,7 @@ def entries(run: Run) -> list[Entry]:
 
 
 def unsealed(rows: Iterable[Stored], cipher: Cipher | None) -> list[Entry]:
+    connections.give_back()  # a few long reads at once would otherwise hold the whole pool
     return [events.unseal(row, cipher) for row in paced(rows)]
 
 

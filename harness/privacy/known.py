@@ -9,11 +9,13 @@ from harness import values
 from harness.privacy import detection, escapes
 from harness.privacy.policy import NO_POLICY, Policy
 from harness.privacy.search import Search, folded
+from harness.threads import paced
 from harness.values import HIDDEN, Json, Mark
 
 PLACEHOLDER = re.compile(r"\[REDACTED_[A-Z0-9]+_[0-9a-f]{6}_\d+\]")
 
 _SHORTEST_NUMBER = 7
+_LONG_LIST = 100
 _LONGEST_BY_LOOK = 254  # an email address
 # Whatever is found by its look, or is escaped, has one of these. Most keys and words have none.
 _ANY_SIGN = re.compile(r"[0-9@%\\&+\uff10-\uff20]")
@@ -151,7 +153,8 @@ class Known:
                 for key, child in value.items()
             }
         if isinstance(value, list):
-            return [self._walk(child, level, field) for child in value]
+            children = paced(value) if len(value) > _LONG_LIST else value
+            return [self._walk(child, level, field) for child in children]
         if type(value) is int and len(digits := str(value)) >= _SHORTEST_NUMBER:
             # An amount may look like a phone, so a number is judged by its look only in such a field.
             is_suspect = digits in self._by_lower or _HOLDS_NUMBERS.search(field)

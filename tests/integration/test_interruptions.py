@@ -66,11 +66,11 @@ def test_an_outage_during_a_takeover_is_waited_out_and_is_no_crash(world, monkey
     run, approval = ask_refund(world)
     resume, owners = Journal.resume, []
 
-    def unreachable_at_first(row, events):
+    def unreachable_at_first(row, *rest):
         owners.append((row.owner, row.crashes))
         if len(owners) <= 3:  # as many as would park it
             raise OperationalError("the database went away")
-        return resume(row, events)
+        return resume(row, *rest)
 
     monkeypatch.setattr(Journal, "resume", unreachable_at_first)
     world.decide(approval)

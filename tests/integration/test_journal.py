@@ -10,7 +10,7 @@ from django.utils import timezone
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from harness.engine import driver
+from harness.engine import driver, resting, signals
 from harness.errors import BizBuddyError, LostRun
 from harness.journal import actions, batch_postgresql, reader, writer
 from harness.journal.events import Entry, Kind
@@ -227,6 +227,9 @@ def test_whatever_is_committed_is_read_back_and_verifies(world, waiting, commits
     assert first_break(waiting["run_id"]) is None
 
 
+FAULTS = ("dies before", "dies after", "loses the reply", "is nudged")
+
+
 class Died(Exception):
     pass
 
@@ -250,6 +253,10 @@ class Saga:
 
     def commit(self, write):
         fault = write.fence and self.faults.pop(next(self.commits), None)
+        if fault == "is nudged":
+            with connections.borrowed():
+                signals.nudge(write.identity.id)
+            return self._commit(write)
         stored = fault != "dies before" and self._commit(write)
         self.dead |= fault in ("dies before", "dies after") and bool(
             write.projection.owner or not stored
@@ -285,7 +292,7 @@ class Saga:
 @pytest.mark.parametrize(
     "amount", [500, "no number"], ids=["approved and paid", "failed and undone"]
 )
-@pytest.mark.parametrize("fault", ["dies before", "dies after", "loses the reply"])
+@pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_at_every_commit_in_turn_changes_nothing(world, monkeypatch, amount, fault):
     saga = Saga(world, monkeypatch)
     expected, commits = saga.play(amount, {})
@@ -295,9 +302,10 @@ def test_a_fault_at_every_commit_in_turn_changes_nothing(world, monkeypatch, amo
 
 
 def test_any_mix_of_faults_changes_nothing(world, monkeypatch):
+    monkeypatch.setattr(resting, "FEWEST_EVENTS", 1)  # so that kept states meet them too
     saga = Saga(world, monkeypatch)
     expected = {amount: saga.play(amount, {})[0] for amount in (5, "no number", 500)}
-    kinds = st.sampled_from(["dies before", "dies after", "loses the reply"])
+    kinds = st.sampled_from(FAULTS)
 
     @settings(max_examples=15)
     @given(
