@@ -1,6 +1,7 @@
 """Check the whole stored trail: every chain, every seal, and that nothing sealed has gone."""
 
 import base64
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -125,10 +126,14 @@ def _check_seals(report: Report) -> None:
 
 def _check_heads(heads: list[Any], expired_until: datetime | None) -> None:
     now = Run.objects.only("seq", "head", "size").in_bulk({run_id for run_id, _, _ in heads})
-    moved_on = {run_id: seq for run_id, seq, _ in heads if run_id in now and now[run_id].seq > seq}
+    sealed_at: dict[str, list[int]] = defaultdict(list)  # a run is sealed at each of its pauses
+    for run_id, seq, _ in heads:
+        if run_id in now and now[run_id].seq > seq:
+            sealed_at[run_id].append(seq)
     then = {
-        run.id: rows[moved_on[run.id] - 1].hash
-        for run, rows in reader.each(now[run_id] for run_id in moved_on)
+        (run.id, seq): rows[seq - 1].hash
+        for run, rows in reader.each(now[run_id] for run_id in sealed_at)
+        for seq in sealed_at[run.id]
     }
     for run_id, seq, head in heads:
         if run_id not in now:
@@ -136,7 +141,7 @@ def _check_heads(heads: list[Any], expired_until: datetime | None) -> None:
                 raise Broken(f"Run {run_id} was deleted.")
         elif now[run_id].seq < seq:
             raise Broken(f"Event {run_id}.{now[run_id].seq + 1} and those after it were cut off.")
-        elif base64.b64decode(head) != then.get(run_id, now[run_id].head):
+        elif base64.b64decode(head) != then.get((run_id, seq), now[run_id].head):
             raise Broken(
                 f"Event {run_id}.{seq}, or one before it, was rewritten after it was sealed."
             )

@@ -174,3 +174,11 @@ def test_an_expiry_that_was_only_written_to_the_table_excuses_nothing(run, monke
         without_the_key.setattr(actions, "EXCUSES", ())
         actions.record("archive_expired", "system:retention", until=until)
     assert "was made up" in verify().fault
+
+
+def test_a_run_that_was_sealed_at_its_pause_and_at_its_end_verifies(world):
+    run, approval = ask_refund(world)
+    assert sealed_and_verified().fault is None
+    world.decide(approval)
+    world.ended(run)
+    assert sealed_and_verified().fault is None
