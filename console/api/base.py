@@ -7,7 +7,7 @@ from http import HTTPStatus
 from typing import Annotated, Any
 
 from django.conf import settings
-from django.core.exceptions import RequestDataTooBig
+from django.core.exceptions import RequestDataTooBig, TooManyFieldsSent
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, HttpError, ValidationError
@@ -213,6 +213,12 @@ def _too_big(_: Exception) -> HttpResponse:
     return problem(
         413, f"The body is larger than the limit of {settings.DATA_UPLOAD_MAX_MEMORY_SIZE:,} bytes."
     )
+
+
+@_handles(TooManyFieldsSent)
+def _too_many(_: Exception) -> HttpResponse:
+    most = settings.DATA_UPLOAD_MAX_NUMBER_FIELDS
+    return problem(400, f"The query has more than the limit of {most:,} parameters.")
 
 
 @_handles(*OUTAGE)

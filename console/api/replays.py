@@ -58,9 +58,7 @@ def get_comparison(request: Request, run_id: str) -> HttpResponse:
 @router.post("/runs/{run_id}/export", response=responses(dict[str, Any]))
 def export_run(request: Request, run_id: str) -> HttpResponse:
     """The run and its version, with pseudonyms, for another installation to import."""
-    response = answer(None)
-    response.content = transfer.export(request.auth, run_id)
-    return response
+    return HttpResponse(transfer.export(request.auth, run_id), "application/json")
 
 
 @router.post("/runs/{run_id}/case", response=responses(CaseOut))

@@ -161,6 +161,7 @@ def test_a_refusal_is_a_problem_document_that_names_the_field_and_starts_no_run(
     for wait in (-1, "soon", "nan", ""):
         assert_problem(world.post("carl", INVOKE, good, wait=wait), 422, "wait")
     assert_problem(world.post("carl", INVOKE, b"{oops"), 400)
+    assert_problem(world.post("carl", INVOKE, good, a=[""] * 1001), 400)
     assert_problem(world.post("cody", INVOKE, good), 403)
     assert_problem(world.post("carl", "/agents/nobody/invoke", good), 404)
     assert_problem(world.post("carl", "/nothing"), 404)
