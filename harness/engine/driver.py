@@ -26,6 +26,9 @@ from harness.models.runs import LASTING, UNFINISHED, Reason
 from harness.versions import plans
 
 _LOOK = Entry("look")
+# A call that was decided and not yet committed is decided again after this many seconds, so that
+# nudges can't keep its deadline, permissions and circuits from being looked at afresh.
+DECISIONS_STAND = 0.1
 
 
 class Owner(Protocol):
@@ -75,8 +78,7 @@ class Driver:
         self._outlook = Outlook(more=True)
         self._in_flight: set[str] = set()
         self._arrived: list[Entry] = []  # results are kept until committed, whatever is redone
-        self._nudged = False
-        self._stale = False  # what was recorded since the last commit can't be trusted
+        self._is_behind = False
 
     @cached_property
     def _mailbox(self) -> threads.Mailbox[Entry]:
@@ -120,18 +122,21 @@ class Driver:
 
     def take_turn(self) -> None:
         """Decide what happens next, and commit it with the results that led there."""
+        stands_until = time.monotonic() + DECISIONS_STAND
         while True:
             try:
-                if self._stale or self._nudged:
-                    self._catch_up()
+                if self._is_behind and not (time.monotonic() < stands_until and self._overlook()):
+                    self._reload()
+                    stands_until = time.monotonic() + DECISIONS_STAND
+                self._is_behind = False
                 self._decide_and_commit()
                 return
             except Behind:
-                self._nudged = True
+                self._is_behind = True
             except connections.OUTAGE as error:
                 if self.journal.fence is None:
                     raise Unavailable("The database is not answering.") from error
-                self._stale = True
+                self._is_behind, stands_until = True, 0
                 time.sleep(0.5)
 
     def _record(self, results: list[Entry]) -> None:
@@ -140,21 +145,27 @@ class Driver:
             self.journal.record(entry)
             self.progress.wake(unit_of(entry.address))
 
-    def _catch_up(self) -> None:
-        journal, fence = self.journal, self.journal.fence
+    def _row(self) -> Run:
+        fence = self.journal.fence
         assert fence
+        if run := Run.objects.filter(pk=self.run_id, owner=fence.owner, head=fence.head).first():
+            return run
+        raise LostRun(self.run_id)
+
+    def _overlook(self) -> bool:
+        """Was it only nudged, as by a sub-agent? Then whatever waits has only to look again."""
         with connections.borrowed():
-            run = Run.objects.filter(pk=self.run_id, owner=fence.owner, head=fence.head).first()
-            if run is None:
-                raise LostRun(self.run_id)
-            self._stale |= run.restored != journal.restored or run.signal_set.exists()
-            loaded = load([run])[0] if self._stale else None
-        if loaded:
-            self.resume(loaded)
-        else:  # such as from a sub-agent: whatever waits has only to look again
-            journal.overlook(run.signals)
-            self.progress = Progress(self.context)
-        self._stale = self._nudged = False
+            run = self._row()
+            if run.restored != self.journal.restored or run.signal_set.exists():
+                return False
+        self.journal.overlook(run.signals)
+        self.progress = Progress(self.context)
+        return True
+
+    def _reload(self) -> None:
+        with connections.borrowed():
+            loaded = load([self._row()])[0]
+        self.resume(loaded)
 
     def _decide_and_commit(self) -> None:
         context, journal = self.context, self.journal
@@ -212,9 +223,9 @@ class Driver:
             doorbell.ring(self.journal.identity.id)
         elif outlook.timer is not None:
             self.owner.wake_by(outlook.timer)
-        run = self.journal.identity
         if not (outlook.done or handing_over):
             self.owner.resting.keep(self.journal)
+        run = self.journal.identity
         if outlook.done and (run.turn_value or run.session_value):
             with suppress(*connections.OUTAGE):  # the next in line also looks by itself
                 turns.pass_on(run)
@@ -224,9 +235,10 @@ class Driver:
         channel.tell(outcome)
         if parent := outcome.run.parent:
             with suppress(*connections.OUTAGE), connections.borrowed():  # it also looks by itself
-                is_woken = signals.nudge(parent, ring=False, status__in=UNFINISHED)
-                if is_woken and not self.owner.take([parent]):
-                    doorbell.ring(parent)
+                if signals.nudge(parent, ring=False, status__in=UNFINISHED):
+                    self.owner.take([parent])
+                    if parent not in channel.executing_here:
+                        doorbell.ring(parent)
         if outcome.ended and self.context.effects.ended:
             self.context.effects.ended(outcome.present(outcome.run.principal))
 
@@ -245,7 +257,7 @@ class Driver:
             )
             news = mailbox.take(0 if outlook.more else timeout)
             self._arrived = [entry for entry in news if entry is not _LOOK]
-            self._nudged = len(news) > len(self._arrived)
+            self._is_behind = len(news) > len(self._arrived)
             self._in_flight.difference_update(entry.address for entry in self._arrived)
         self._record(self._arrived)
 

@@ -110,7 +110,13 @@ class Worker:
         run = journal.identity
         if not (self._can_take(run) and self._find_place(run.agent)):
             return False
-        new = self._enlist(run.id, run.agent)
+        with self._counting:
+            # Finding a place can wait. And a sub-agent that is started again may be here already.
+            is_free = self._has_room(run.agent) and run.id not in self.executing
+            new = self._enlist(run.id, run.agent) if is_free else None
+        if new is None:
+            places.for_runs(run.agent).give_back()
+            return False
         try:
             new.begin(journal)
             new.take_turn()
@@ -126,7 +132,9 @@ class Worker:
             has_code = needed <= python.registered.keys() if needed else self.general
             if not has_code or run.mode == Mode.TEST:
                 return False
-        agent = run.agent
+        return self._has_room(run.agent)
+
+    def _has_room(self, agent: str) -> bool:
         full = len(self.executing) >= self._capacity or self._by_agent[agent] >= self._agents_limit
         self._left_some |= full
         return not (full or self.draining or agent in self._at_quota)
@@ -212,7 +220,8 @@ class Worker:
         return len(runs) - len(without_place)
 
     def _begin(self, loaded: Loaded) -> None:
-        new = self._enlist(loaded.run.id, loaded.run.agent)
+        with self._counting:
+            new = self._enlist(loaded.run.id, loaded.run.agent)
         if loaded.run.crashes >= claims.SUSPECT_AFTER:
             self._suspect = new
         threads.hire(self._drive, new, loaded)
@@ -237,9 +246,9 @@ class Worker:
             self._dismiss(its_driver)
 
     def _enlist(self, run_id: str, agent: str) -> Driver:
+        """Under `_counting`."""
         new = self.executing[run_id] = channel.executing_here[run_id] = Driver(self, run_id, agent)
-        with self._counting:
-            self._by_agent[agent] += 1
+        self._by_agent[agent] += 1
         return new
 
     def _dismiss(self, its_driver: Driver) -> None:

@@ -1,11 +1,13 @@
 """What is on the record when a call or an act is cut off, and when a takeover is."""
 
+import threading
 from decimal import Decimal
 
 import pytest
 from django.db import OperationalError
 from django.utils import timezone
 
+from harness.engine import signals
 from harness.journal import actions, reader, writer
 from harness.journal.journal import Journal
 from harness.models import Event, Run, connections
@@ -135,3 +137,29 @@ def test_an_act_that_cannot_be_recorded_is_not_done(
     monkeypatch.setattr(actions, "record", fail)
     assert world.call("ada", method, path.format(**approval), body).status_code == 503
     assert state() == before != []
+
+
+def test_a_write_that_nudges_keep_from_its_commit_is_decided_afresh(world, monkeypatch):
+    world.agent(
+        """
+        - {id: nap, type: wait, duration: 10ms}
+        - {id: wire, type: tool_call, tool: wire, input: {amount: 5}}
+        """
+    )
+    commit, is_kept_back = writer.commit, threading.Event()
+
+    def after_a_nudge(write):  # as from sub-agents that end one after another
+        if any(event.kind == "call_started" for event in write.events):
+            is_kept_back.set()
+            with connections.borrowed():
+                signals.nudge(write.identity.id)
+        return commit(write)
+
+    monkeypatch.setattr(writer, "commit", after_a_nudge)
+    run = world.invoke("a", wait=0)
+    assert is_kept_back.wait(30)
+
+    world.call("olivia", "PUT", "/agents/a/circuit", {"open": True, "reason": "Stop"})
+
+    assert world.until(run, reason="circuit")["status"] == "waiting"
+    assert world.shop.received == []

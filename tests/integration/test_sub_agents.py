@@ -1,7 +1,10 @@
+import itertools
 import json
 from textwrap import dedent
+from threading import Barrier
 
 from harness.engine.interventions import as_much_again
+from harness.engine.worker import LIVE
 from harness.models import Run, Signal, Version
 from harness.versions import plans
 from tests.support.agents import paths, read, tool
@@ -221,3 +224,39 @@ def test_once_a_parents_cancel_returns_its_childs_question_can_lead_to_no_write(
     world.start_worker()
     assert world.ended(run)["status"] == "cancelled"
     assert paths(world.shop) == []
+
+
+def test_starting_a_child_again_leaves_it_to_the_driver_that_it_has(world):
+    """Or the heartbeat would find it forgotten, and a write under way would be sent again."""
+    family(world, WIRE)
+    world.shop.on("/wires", gate := Gate({"id": "w"}))
+    run = world.invoke("a", wait=0)
+    gate.wait()
+    parent, child = Run.objects.get(pk=run["run_id"]), Run.objects.get(parent=run["run_id"])
+    its_driver, agent = world.worker.executing[child.id], plans.compiled(child.version_id).plan
+
+    LIVE.children.start(parent, child.id, agent, {}, {})
+
+    assert world.worker.executing.get(child.id) is its_driver
+    gate.open()
+    assert (world.ended(run)["status"], paths(world.shop)) == ("completed", ["wires"])
+
+
+def test_children_that_all_wait_for_a_place_still_keep_to_the_workers_capacity(world, monkeypatch):
+    family(world, LOOK, CALL.replace("}", ", for_each: [1, 2, 3, 4], concurrency: 4}"))
+    world.shop.on("/look", gate := Gate({}))
+    find_place, asked, together = world.worker._find_place, itertools.count(), Barrier(4)
+
+    def find_places_together(agent):
+        if agent == "child" and next(asked) < 4:
+            together.wait(10)
+        return find_place(agent)
+
+    monkeypatch.setattr(world.worker, "_find_place", find_places_together)
+    monkeypatch.setattr(world.worker, "_agents_limit", 2)
+    run = world.invoke("a", wait=0)
+
+    eventually(lambda: len(world.events(run, "child_started")) == 4)
+    assert Run.objects.filter(agent="child").exclude(owner="").count() == 2
+    gate.open()
+    assert world.ended(run)["status"] == "completed"
