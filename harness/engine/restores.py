@@ -42,7 +42,8 @@ def beat() -> None:
     if (pulse := row.first()) is None:
         return
     if (remembered and remembered > pulse.due_at) or _is_another_copy(pulse):
-        hold_writes("system:restore")
+        held = hold_writes("system:restore")
+        log.warning("The database was restored from a backup. Runs that will ask first: %d.", held)
     now = timezone.now()
     row.update(due_at=Greatest("due_at", now))
     with suppress(OSError):  # a read-only home leaves the other sign
@@ -76,9 +77,6 @@ def hold_writes(by: str) -> int:
         # The ticks since the backup have had their runs, though nothing here says so.
         Agent.objects.filter(next_tick__lt=timezone.now()).update(next_tick=None)
         actions.record("database_restored", by, runs=held)
-    log.warning(
-        "The database was restored from a backup. %d unfinished runs ask before each write.", held
-    )
     return held
 
 
