@@ -10,7 +10,9 @@ from textwrap import dedent
 import pytest
 
 from tests import environment
+from tests.conftest import needs
 from tests.support import shop
+from tests.support.servers import Redis
 from tests.support.waiting import eventually
 
 MANUAL = (Path(__file__).parents[2] / "docs/how-to/embed-in-python.md").read_text()
@@ -35,7 +37,7 @@ def write(folder, files):
 
 
 def python(installation, *arguments, expect=0, **variables):
-    done = installation.python(*arguments, expect=expect, **variables)
+    done = installation.program(sys.executable, *arguments, expect=expect, **variables)
     assert expect or not done.stderr, done.stderr
     return done.stdout + done.stderr
 
@@ -204,9 +206,7 @@ WITH_CELERY = {
         import os
         from celery import Celery
 
-        os.makedirs("queue", exist_ok=True)
-        app = Celery("store", broker=os.environ.get("BIZBUDDY_BROKER_URL", "filesystem://localhost"))
-        app.conf.broker_transport_options = {"data_folder_in": "queue", "data_folder_out": "queue", "polling_interval": 0.05}
+        app = Celery("store", broker=os.environ["STORE_BROKER"])
         app.autodiscover_tasks()
         """,
 }
@@ -241,7 +241,10 @@ def test_a_project_with_its_own_users_and_no_celery_runs_agents_on_threads(insta
 
 
 @pytest.mark.parametrize("pool", ["prefork", "threads"])
-def test_a_projects_own_celery_worker_takes_its_runs(installation, pool):
+def test_a_projects_own_celery_worker_takes_its_runs(installation, pool, request):
+    needs("redis-server")  # Celery's transport of files can read a message that is half written
+    request.addfinalizer((redis := Redis()).remove)
+    installation.env["STORE_BROKER"] = redis.start().new_database()
     host(installation, WITH_CELERY)
     command = f"-m celery -A store worker -c 1 -P {pool} --without-mingle --without-gossip -l info"
     with installation.log.open("a") as log:

@@ -45,9 +45,9 @@ class Installation(Api):
         self.processes, self.tokens = [], {}
         self.log = folder / "processes.log"
 
-    def python(self, *arguments, stdin="", expect=0, **variables):
+    def program(self, *arguments, stdin="", expect=0, **variables):
         done = subprocess.run(
-            [sys.executable, *map(str, arguments)],
+            list(map(str, arguments)),
             input=stdin,
             capture_output=True,
             text=True,
@@ -60,14 +60,14 @@ class Installation(Api):
         return done
 
     def command(self, *arguments, **options):
-        done = self.python(*COMMAND[1:], *arguments, **options)
+        done = self.program(*COMMAND, *arguments, **options)
         assert "Traceback" not in done.stderr, done.stderr
         return done
 
     def set_up(self, files=None, people=()):
         """Add the cast, of whom `people` can sign in, and release the shop's config."""
         given = json.dumps([shop.CAST, shop.PASSWORD, list(people)])
-        self.tokens = json.loads(self.python("-c", _ADD_CAST, stdin=given).stdout)
+        self.tokens = json.loads(self.program(sys.executable, "-c", _ADD_CAST, stdin=given).stdout)
         self.release(shop.CONFIG | (files or {}))
         return self
 
