@@ -29,6 +29,7 @@ _LOOK = Entry("look")
 # A call that was decided and not yet committed is decided again after this many seconds, so that
 # nudges can't keep its deadline, permissions and circuits from being looked at afresh.
 DECISIONS_STAND = 0.1
+LONGEST_PAUSE = 1.0
 
 
 class Owner(Protocol):
@@ -122,11 +123,15 @@ class Driver:
 
     def take_turn(self) -> None:
         """Decide what happens next, and commit it with the results that led there."""
-        stands_until = time.monotonic() + DECISIONS_STAND
+        stands_until, pause = time.monotonic() + DECISIONS_STAND, 0.0
         while True:
             try:
                 if self._is_behind and not (time.monotonic() < stands_until and self._overlook()):
+                    # A burst of signals undoes each reading, which also slows whoever sends them.
+                    time.sleep(pause)
+                    began = time.monotonic()
                     self._reload()
+                    pause = min(2 * pause + time.monotonic() - began, LONGEST_PAUSE)
                     stands_until = time.monotonic() + DECISIONS_STAND
                 self._is_behind = False
                 self._decide_and_commit()
